@@ -1,0 +1,37 @@
+//! The conda-forge packages that the testbed may fetch.
+
+/// One package file, fixed by its checksum.
+pub(super) struct Pin {
+    /// The programs in its `bin` folder that the testbed uses.
+    pub programs: &'static [&'static str],
+    /// `std::env::consts::{OS, ARCH}` of the machines that it runs on.
+    pub platform: (&'static str, &'static str),
+    /// The channel's folder for that platform.
+    pub subdir: &'static str,
+    pub file: &'static str,
+    pub sha256: &'static str,
+}
+
+pub(super) const PINS: &[Pin] = &[
+    Pin {
+        programs: &["etcd"],
+        platform: ("linux", "x86_64"),
+        subdir: "linux-64",
+        file: "etcd-3.4.16-ha8f183a_0.tar.bz2",
+        sha256: "0ecaf7feef2caa0eb0d9f7fb5054c40a54d269167020ec870f8697617361e8a4",
+    },
+    Pin {
+        programs: &["kube-apiserver", "kube-controller-manager", "kube-scheduler"],
+        platform: ("linux", "x86_64"),
+        subdir: "linux-64",
+        file: "kubernetes-server-1.34.3-h6950dcc_0.conda",
+        sha256: "631a0431adb3dde7c9599b4dc0f8b8b2c53d2c7bb3b1dc558f66adef0024c907",
+    },
+    Pin {
+        programs: &["helm"],
+        platform: ("linux", "x86_64"),
+        subdir: "linux-64",
+        file: "kubernetes-helm-4.2.0-h519d9b9_0.conda",
+        sha256: "3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b",
+    },
+];

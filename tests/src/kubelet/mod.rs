@@ -1,0 +1,150 @@
+//! A simulated kubelet for any number of nodes. No container runs: a pod turns Ready after
+//! its start time, and is removed after its stop time or its grace period, whichever is less.
+
+mod pods;
+mod timeline;
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::Node;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Client};
+use serde_json::{Value, json};
+use tokio_util::task::AbortOnDropHandle;
+
+pub use timeline::{PodEvent, Step};
+
+use crate::fixtures::create;
+
+/// Pod annotation: its start time, in milliseconds.
+pub const START_ANNOTATION: &str = "testbed/start-ms";
+/// Pod annotation: its stop time, in milliseconds. Lowering it hurries a pod that is stopping.
+pub const STOP_ANNOTATION: &str = "testbed/stop-ms";
+/// Pod annotation: the phase that it reaches in place of `Running`.
+pub const PHASE_ANNOTATION: &str = "testbed/phase";
+/// Node label that keeps the workloads of one test on its own nodes.
+pub const POOL_LABEL: &str = "testbed/pool";
+
+/// How long pods take, unless their annotations say otherwise.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Timing {
+    /// From placement to Ready.
+    pub start: Duration,
+    /// From the request to stop until removal.
+    pub stop: Duration,
+}
+
+/// A node to register.
+#[derive(Clone, Debug)]
+pub struct NodeSpec {
+    /// The Node's name.
+    pub name: String,
+    /// Its label `kubernetes.io/hostname`.
+    pub hostname: String,
+    /// The EC2 instance in its provider ID.
+    pub instance_id: String,
+    /// Its [`POOL_LABEL`].
+    pub pool: String,
+    /// Whether it starts Ready.
+    pub ready: bool,
+}
+
+impl NodeSpec {
+    /// A Ready node in `pool`, on an instance with a random id.
+    pub fn new(name: &str, pool: &str) -> Self {
+        Self {
+            name: name.into(),
+            hostname: name.into(),
+            instance_id: format!("i-0{:016x}", fastrand::u64(..)),
+            pool: pool.into(),
+            ready: true,
+        }
+    }
+}
+
+#[derive(Default)]
+struct Shared {
+    nodes: Mutex<HashSet<String>>,
+    timeline: Mutex<Vec<PodEvent>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Runs the pods of the nodes that it registered, until it is dropped.
+pub struct Kubelet {
+    nodes: Api<Node>,
+    shared: Arc<Shared>,
+    _runner: AbortOnDropHandle<()>,
+}
+
+impl Kubelet {
+    /// Starts a kubelet with no nodes. Several can share a control plane.
+    pub fn start(client: Client, timing: Timing) -> Self {
+        let shared = Arc::<Shared>::default();
+        let runner = tokio::spawn(pods::PodRunner::new(client.clone(), timing, shared.clone()).run());
+        Self { nodes: Api::all(client), shared, _runner: AbortOnDropHandle::new(runner) }
+    }
+
+    /// Creates the Node.
+    pub async fn register(&self, spec: &NodeSpec) -> Result<Node> {
+        lock(&self.shared.nodes).insert(spec.name.clone());
+        let room = json!({"cpu": "64", "memory": "256Gi", "pods": "250"});
+        let node = json!({
+            "metadata": {"name": spec.name, "labels": {
+                "kubernetes.io/hostname": spec.hostname,
+                "kubernetes.io/os": "linux",
+                "node.kubernetes.io/instance-type": "m5.large",
+                "topology.kubernetes.io/region": "us-east-1",
+                "topology.kubernetes.io/zone": "us-east-1a",
+                POOL_LABEL: spec.pool,
+            }},
+            "spec": {"providerID": format!("aws:///us-east-1a/{}", spec.instance_id)},
+            "status": {
+                "capacity": room,
+                "allocatable": room,
+                "addresses": [{"type": "Hostname", "address": spec.hostname}],
+                "conditions": ready_condition(spec.ready),
+                "nodeInfo": {"bootID": new_boot_id()},
+            },
+        });
+        create(&self.nodes, node).await
+    }
+
+    /// Gives the node a new boot id. Its pods stay as they are.
+    pub async fn reboot(&self, node: &str) -> Result<()> {
+        self.patch_status(node, json!({"nodeInfo": {"bootID": new_boot_id()}})).await
+    }
+
+    /// Sets the node's Ready condition. Its pods stay as they are.
+    pub async fn set_ready(&self, node: &str, ready: bool) -> Result<()> {
+        self.patch_status(node, json!({"conditions": ready_condition(ready)})).await
+    }
+
+    /// Everything that has happened to its pods, oldest first.
+    pub fn timeline(&self) -> Vec<PodEvent> {
+        self.timeline_from(0)
+    }
+
+    /// The timeline without its first `skip` events.
+    pub fn timeline_from(&self, skip: usize) -> Vec<PodEvent> {
+        lock(&self.shared.timeline).get(skip..).unwrap_or_default().to_vec()
+    }
+
+    async fn patch_status(&self, node: &str, status: Value) -> Result<()> {
+        self.nodes.patch_status(node, &PatchParams::default(), &Patch::Merge(json!({"status": status}))).await?;
+        Ok(())
+    }
+}
+
+fn ready_condition(ready: bool) -> Value {
+    json!([{"type": "Ready", "status": if ready { "True" } else { "False" }}])
+}
+
+fn new_boot_id() -> String {
+    format!("{:032x}", fastrand::u128(..))
+}

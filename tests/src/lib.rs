@@ -1,0 +1,15 @@
+//! The testbed behind the end-to-end tests, the demo and the benchmarks.
+//!
+//! Kubernetes is real ([`cluster`]) but for its [`kubelet`]; AWS is emulated. The product's
+//! binaries run as processes ([`product`], [`process`]), and everything talks on loopback.
+
+pub mod assets;
+pub mod cluster;
+pub mod fixtures;
+pub mod imds;
+pub mod kubelet;
+pub mod ports;
+pub mod process;
+pub mod product;
+pub mod proxy;
+pub mod wait;

@@ -1,0 +1,3 @@
+//! End-to-end tests: the built binaries against a real control plane and emulated AWS.
+
+mod testbed;

@@ -1,0 +1,68 @@
+//! Runs cargo on the workspace.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::Result;
+
+#[derive(Clone, Copy)]
+pub enum Profile {
+    Dev,
+    Release,
+}
+
+pub fn workspace() -> &'static Path {
+    let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
+    xtask.parent().unwrap_or(xtask)
+}
+
+pub fn command() -> Command {
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    command.current_dir(workspace());
+    // `cargo run` describes xtask in these. Some build scripts watch them, so passing
+    // them on would rebuild whatever a plain `cargo build` had built.
+    for (name, _) in env::vars_os() {
+        if name.to_str().is_some_and(|name| {
+            name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
+        }) {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+pub fn run(command: &mut Command) -> Result {
+    let status = command.status()?;
+    if status.success() {
+        return Ok(());
+    }
+    let args: Vec<_> = command
+        .get_args()
+        .map(|arg| arg.to_string_lossy())
+        .collect();
+    Err(format!("`cargo {}` failed ({status})", args.join(" ")).into())
+}
+
+/// Builds the named binaries, and only what they need. Returns their folder.
+pub fn build(profile: Profile, binaries: &[&str]) -> Result<PathBuf> {
+    let (name, folder) = match profile {
+        Profile::Dev => ("dev", "debug"),
+        Profile::Release => ("release", "release"),
+    };
+    // `--workspace` gives dependencies the same features whichever binaries are named.
+    let mut build = command();
+    build.args(["build", "--workspace", "--profile", name]);
+    for binary in binaries {
+        build.args(["--bin", binary]);
+    }
+    run(&mut build)?;
+
+    // This program is TARGET/debug/xtask, wherever the target folder has been put.
+    let this = env::current_exe()?;
+    Ok(this
+        .ancestors()
+        .nth(2)
+        .ok_or("cannot find the target folder")?
+        .join(folder))
+}

@@ -1,0 +1,81 @@
+//! `cargo xtask`: the entry point for the demo, tests, benchmarks and generated docs.
+
+mod cargo;
+mod docs;
+
+use std::env;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+
+use cargo::Profile;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+const USAGE: &str = "\
+Usage: cargo xtask COMMAND
+
+  demo            Watch the agent drain a node of a real, local control plane
+  test [FILTER]   Run every test, or those whose name contains FILTER
+  bench [ARGS]    Measure a release build (`bench --help` lists the arguments)
+  docs [--check]  Write docs/configuration.md, or fail if it is out of date";
+
+/// End-to-end tests mostly wait, so more of them run at once than there may be cores.
+const TEST_THREADS: &str = "6";
+
+fn main() -> ExitCode {
+    let args: Vec<String> = env::args().skip(1).collect();
+    let args: Vec<&str> = args.iter().map(String::as_str).collect();
+    let outcome = match args.as_slice() {
+        ["demo", args @ ..] => demo(args),
+        ["test", args @ ..] => test(args),
+        ["bench", args @ ..] => bench(args),
+        ["docs"] => docs::write(),
+        ["docs", "--check"] => docs::check(),
+        [] | ["help" | "--help" | "-h"] => {
+            println!("{USAGE}");
+            Ok(())
+        }
+        _ => Err(format!("unknown command `{}`\n\n{USAGE}", args.join(" ")).into()),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn demo(args: &[&str]) -> Result {
+    eprintln!("Building the agent and the demo. The first build takes a few minutes.");
+    let folder = cargo::build(Profile::Dev, &["nth-agent", "nth-demo"])?;
+    replace_this_process(Command::new(folder.join("nth-demo")).args(args))
+}
+
+fn test(args: &[&str]) -> Result {
+    // `cargo test` alone does not build the binaries that the end-to-end tests run.
+    // With `--tests`, they get the features that it uses, and nothing compiles twice.
+    cargo::run(cargo::command().args(["build", "--workspace", "--bins", "--tests"]))?;
+    let mut command = cargo::command();
+    if env::var_os("RUST_TEST_THREADS").is_none() {
+        command.env("RUST_TEST_THREADS", TEST_THREADS);
+    }
+    cargo::run(
+        command
+            .args(["test", "--workspace", "--no-fail-fast"])
+            .args(args),
+    )
+}
+
+fn bench(args: &[&str]) -> Result {
+    // Built apart from the testbed, so that it has only the features that it ships with.
+    cargo::run(cargo::command().args(["build", "--release", "--package", "nth-agent"]))?;
+    let folder = cargo::build(Profile::Release, &["nth-bench"])?;
+    replace_this_process(Command::new(folder.join("nth-bench")).args(args))
+}
+
+/// Signals and the exit status then belong to the program itself.
+fn replace_this_process(command: &mut Command) -> Result {
+    let error = command.exec();
+    Err(format!("cannot run {}: {error}", command.get_program().display()).into())
+}
