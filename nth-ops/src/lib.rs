@@ -1,0 +1,15 @@
+//! What both nth binaries share for operators.
+//!
+//! - [`flags`] reads a command line and the environment into typed settings.
+//! - [`settings`] holds the groups of settings that both binaries have.
+//! - [`logs`] writes text or JSON lines, and reports the engine's progress in them.
+//! - [`main`] and [`Service`] run a process: exit codes, signals and observers.
+
+pub mod flags;
+pub mod logs;
+mod process;
+mod service;
+pub mod settings;
+
+pub use process::main;
+pub use service::Service;

@@ -1,0 +1,112 @@
+//! Writes lines from a thread of their own, so that a full pipe never holds up a drain.
+
+use std::{
+    io::{self, Write},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+        mpsc,
+    },
+    time::Duration,
+};
+
+/// Beyond this many unwritten bytes, lines are dropped and counted.
+const BACKLOG: usize = 4 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stream {
+    Stdout,
+    Stderr,
+}
+
+enum Message {
+    Line(Stream, String),
+    Flush(mpsc::Sender<()>),
+}
+
+#[derive(Default)]
+struct Backlog {
+    bytes: AtomicUsize,
+    dropped_lines: AtomicUsize,
+}
+
+pub(super) struct Output {
+    messages: mpsc::Sender<Message>,
+    backlog: Arc<Backlog>,
+}
+
+impl Output {
+    pub fn start() -> io::Result<Self> {
+        Self::start_with(|stream, line| {
+            // There is nowhere to report that the log cannot be written.
+            let _ = match stream {
+                Stream::Stdout => io::stdout().write_all(line.as_bytes()),
+                Stream::Stderr => io::stderr().write_all(line.as_bytes()),
+            };
+        })
+    }
+
+    fn start_with(write: impl Fn(Stream, &str) + Send + 'static) -> io::Result<Self> {
+        let (messages, inbox) = mpsc::channel();
+        let backlog = Arc::<Backlog>::default();
+        let output = Self {
+            messages,
+            backlog: backlog.clone(),
+        };
+        std::thread::Builder::new()
+            .name("log".into())
+            .spawn(move || {
+                for message in inbox {
+                    match message {
+                        Message::Flush(done) => drop(done),
+                        Message::Line(stream, line) => {
+                            write(stream, &line);
+                            let caught_up =
+                                backlog.bytes.fetch_sub(line.len(), Relaxed) == line.len();
+                            if caught_up && let lines @ 1.. = backlog.dropped_lines.swap(0, Relaxed)
+                            {
+                                tracing::warn!(
+                                    lines,
+                                    "Dropped log lines while the output was blocked"
+                                );
+                            }
+                        }
+                    }
+                }
+            })?;
+        Ok(output)
+    }
+
+    pub fn write(&self, stream: Stream, line: String) {
+        if self.backlog.bytes.load(Relaxed) > BACKLOG {
+            self.backlog.dropped_lines.fetch_add(1, Relaxed);
+            return;
+        }
+        self.backlog.bytes.fetch_add(line.len(), Relaxed);
+        let _ = self.messages.send(Message::Line(stream, line));
+    }
+
+    pub fn flush(&self, limit: Duration) {
+        let (done, wait) = mpsc::channel();
+        let _ = self.messages.send(Message::Flush(done));
+        let _ = wait.recv_timeout(limit);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_blocked_stream_costs_lines_and_holds_nobody_up() {
+        let (pipe, reader) = mpsc::sync_channel(0);
+        let output = Output::start_with(move |_, line| pipe.send(line.len()).unwrap()).unwrap();
+        for _ in 0..8 {
+            output.write(Stream::Stdout, "x".repeat(BACKLOG / 4));
+        }
+        output.flush(Duration::from_millis(1));
+        assert_eq!(output.backlog.dropped_lines.load(Relaxed), 3);
+        drop(output);
+        assert_eq!(reader.iter().count(), 5);
+    }
+}

@@ -1,0 +1,99 @@
+//! Lines for a handler's steps. Each is said once, however many attempts the work takes.
+
+use super::{ProgressLog, json, time_left};
+use jiff::Timestamp;
+use nth_core::{Action, Kind, PodExit, PodRef, Step, Work};
+use tracing::{info, warn};
+
+impl ProgressLog {
+    pub(super) fn step(&mut self, at: Timestamp, work: &Work, step: &Step) {
+        let (dry_run, names_monitor, action) = (self.dry_run, self.names_monitor, work.action);
+        let running = self.running(at, work);
+        if let Step::NodeFound(node) = step {
+            running.node.clone_from(&node.name);
+        }
+        let node_name = running.node.clone();
+        let time_left = time_left(at, work.deadline);
+
+        match step {
+            Step::NodeFound(node) => {
+                let Some(event) = work.event() else { return };
+                if !running.is_news(format!("start {} {action}", event.id)) {
+                    return;
+                }
+                let message = match event.kind {
+                    Kind::Launch => "Waiting for the node to be ready".into(),
+                    _ => format!("Requesting instance {action}"),
+                };
+                info!(
+                    "event-id" = event.id,
+                    kind = event.kind.as_str(),
+                    monitor = names_monitor.then_some(&event.monitor),
+                    "node-name" = node_name,
+                    "instance-id" = work.instance_id,
+                    "provider-id" = node.provider_id,
+                    "{message}"
+                );
+            }
+            Step::Marked(action) if !dry_run && running.is_news(format!("marked {action}")) => {
+                info!(node_name, %action, "Node marked");
+            }
+            Step::MarkRefused { mark, reason } if running.is_news(format!("refused {mark}")) => {
+                warn!(
+                    node_name,
+                    mark, reason, "The cluster refused a mark; going on without it"
+                );
+            }
+            Step::PodsFound(pods) if running.is_news(format!("pods {action}")) => {
+                let moves = |pod: &&PodRef| action == Action::Drain && !pod.stays;
+                if dry_run || action != Action::Drain {
+                    let names: Vec<_> = pods.iter().map(|pod| &pod.name).collect();
+                    info!(
+                        node_name,
+                        pod_names.json = json(&names),
+                        "Pods on node stay where they are"
+                    );
+                } else {
+                    let leaving = pods.iter().filter(moves).count();
+                    info!(
+                        node_name,
+                        leaving,
+                        staying = pods.len() - leaving,
+                        time_left,
+                        "Draining node"
+                    );
+                }
+            }
+            Step::PodLeaving { pod, exit }
+                if running.is_news(format!("{exit:?} {pod} {}", pod.uid)) =>
+            {
+                let message = match exit {
+                    PodExit::Evicted => "Pod evicted",
+                    PodExit::DryRun => "Pod would have been evicted, but this is a dry run",
+                    _ => "Pod asked to leave",
+                };
+                info!(node_name, %pod, "{message}");
+            }
+            Step::PodGone(pod) if !dry_run => info!(node_name, %pod, "Pod has left"),
+            Step::Blocked(blockers) => {
+                for blocker in blockers {
+                    let (pod, budget) = (&blocker.pod, blocker.budget.as_deref());
+                    if running.is_news(format!("blocked {pod} {} {budget:?}", pod.uid)) {
+                        warn!(node_name, %pod, budget, reason = blocker.reason, time_left, "Pod cannot leave yet");
+                    }
+                }
+            }
+            Step::Overdue { after, pods_left } => {
+                let names: Vec<_> = pods_left.iter().map(ToString::to_string).collect();
+                warn!(
+                    node_name,
+                    after = format!("{}s", after.as_secs()),
+                    pods_left.json = json(&names),
+                    time_left,
+                    "Drain is overdue; it goes on"
+                );
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! The log of a real engine, whose handler follows a script.
+
+use super::*;
+use crate::logs::tests::{capture, flags};
+use nth_core::{
+    Blocker, BoxError, CancellationToken, Engine, Handler, Job, Monitor, NodeInfo, PodExit, PodRef,
+    Policy, Sink, Step, async_trait,
+};
+use serde_json::Value;
+use std::sync::{
+    Arc,
+    atomic::{AtomicU32, Ordering},
+};
+
+struct Script {
+    failures_left: AtomicU32,
+    stop: CancellationToken,
+}
+
+#[async_trait]
+impl Monitor for Script {
+    fn name(&self) -> &str {
+        "SPOT_ITN_MONITOR"
+    }
+
+    async fn run(&self, sink: Sink) -> Result<(), BoxError> {
+        let mut event = InterruptionEvent::new("spot-1", Kind::Spot, "i-1", Timestamp::now());
+        event.deadline = Some(Timestamp::now() + SignedDuration::from_secs(100));
+        sink.raise(event).await;
+        std::future::pending().await
+    }
+}
+
+#[async_trait]
+impl Handler for Script {
+    async fn handle(&self, mut job: Job) -> Result<Outcome, BoxError> {
+        let mut node = NodeInfo::default();
+        node.name = "node-a".into();
+        let mut pod = PodRef::default();
+        (pod.namespace, pod.name) = ("shop".into(), "web-0".into());
+        job.report(Step::NodeFound(Arc::new(node)));
+        job.report(Step::PodsFound(vec![pod.clone()]));
+        if job.work().action == Action::Drain {
+            job.report(Step::Blocked(vec![Blocker::new(
+                pod.clone(),
+                Some("web".into()),
+                "no room",
+            )]));
+            if self.failures_left.fetch_sub(1, Ordering::Relaxed) > 0 {
+                return Err("the API server is down".into());
+            }
+            job.report(Step::PodLeaving {
+                pod: pod.clone(),
+                exit: PodExit::Evicted,
+            });
+            job.report(Step::PodGone(pod));
+        }
+        self.stop.cancel();
+        Ok(Outcome::Done)
+    }
+}
+
+/// The JSON lines of one event's handling, if each item came `gap` seconds after the last.
+async fn lines(action: Action, version: i64, gap: i64) -> Vec<Value> {
+    let stop = CancellationToken::new();
+    let script = Arc::new(Script {
+        failures_left: 2.into(),
+        stop: stop.clone(),
+    });
+    let mut policy = Policy::default();
+    policy.default_action = action;
+    let engine = Engine::new(policy, script.clone()).monitor(script);
+    let mut subscription = engine.subscribe();
+    engine.run(stop).await;
+    let mut items = Vec::new();
+    while let Some(item) = subscription.next().await {
+        items.extend((!matches!(item.1, Progress::Statistics(_))).then_some(item));
+    }
+
+    let flags = flags(true, version);
+    let mut log = ProgressLog::new(&flags, false);
+    let lines = capture(&flags, || {
+        for (index, item) in (0..).zip(&items) {
+            log.log(items[0].0 + SignedDuration::from_secs(index * gap), &item.1);
+        }
+    });
+    assert!(log.running.is_empty());
+    lines
+        .iter()
+        .map(|(_, line)| line.parse().unwrap())
+        .collect()
+}
+
+#[tokio::test]
+async fn a_retried_drain_says_each_thing_once() {
+    let lines = lines(Action::Drain, 1, 0).await;
+    let messages: Vec<_> = lines
+        .iter()
+        .map(|line| line["message"].as_str().unwrap())
+        .collect();
+    assert_eq!(
+        messages,
+        [
+            "Interruption event received",
+            "Requesting instance drain",
+            "Draining node",
+            "Pod cannot leave yet",
+            "Cannot handle the interruption; retrying",
+            "Pod evicted",
+            "Pod has left",
+            "Node successfully cordoned and drained",
+        ]
+    );
+    assert_eq!(lines[0]["event"]["EventID"], "spot-1");
+    let start = ["event-id", "kind", "node-name", "instance-id"].map(|name| &lines[1][name]);
+    assert_eq!(start, ["spot-1", "SPOT_ITN", "node-a", "i-1"]);
+    assert_eq!(lines[1].get("monitor"), None);
+    assert_eq!(
+        [&lines[3]["pod"], &lines[3]["budget"]],
+        ["shop/web-0", "web"]
+    );
+    assert!(lines[3]["time_left"].is_string());
+    assert_eq!(lines[4]["error"], "the API server is down");
+    assert_eq!(lines[7]["node_name"], "node-a");
+}
+
+#[tokio::test]
+async fn a_failure_that_lasts_is_logged_again() {
+    let lines = lines(Action::Drain, 1, 30).await;
+    let failures: Vec<_> = lines
+        .iter()
+        .filter_map(|line| line["failures"].as_u64())
+        .collect();
+    assert_eq!(failures, [1, 2]);
+}
+
+#[tokio::test]
+async fn a_cordon_lists_the_pods_that_stay() {
+    let lines = lines(Action::Cordon, 2, 0).await;
+    assert_eq!(lines[1]["monitor"], "SPOT_ITN_MONITOR");
+    assert_eq!(lines[2]["pod_names"], serde_json::json!(["web-0"]));
+    assert_eq!(lines[3]["message"], "Node successfully cordoned");
+}

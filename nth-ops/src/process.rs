@@ -1,0 +1,57 @@
+//! From the command line to the exit code.
+
+use crate::{
+    flags::{self, Mode, Parsed, Stop},
+    logs,
+    settings::CommonFlags,
+};
+use nth_core::{BoxError, error_chain};
+use std::{
+    env,
+    io::{self, Write},
+    process::ExitCode,
+};
+use tokio::runtime::Builder;
+
+/// A binary's `main`: reads the settings, sets up the log, and runs `program` on a runtime
+/// from `runtime`. An error from `program` is logged, and ends the process with code 1.
+pub fn main<S: clap::Parser + AsRef<CommonFlags>>(
+    mode: Mode,
+    mut runtime: Builder,
+    program: impl AsyncFnOnce(Parsed<S>) -> Result<ExitCode, BoxError>,
+) -> ExitCode {
+    let parsed = match flags::parse::<S>(mode, env::args_os().skip(1), |name| env::var_os(name)) {
+        Ok(parsed) => parsed,
+        Err(stop) => return report(S::command().get_name(), &stop),
+    };
+    if let Err(error) = logs::install(&parsed.settings.as_ref().logs) {
+        let stop = Stop::Invalid(format!("cannot set up the log: {error}"));
+        return report(S::command().get_name(), &stop);
+    }
+    let outcome = runtime
+        .enable_all()
+        .build()
+        .map_err(BoxError::from)
+        .and_then(|runtime| {
+            let outcome = runtime.block_on(program(parsed));
+            // A name look-up that hangs must not keep the process alive.
+            runtime.shutdown_background();
+            outcome
+        });
+    let code = outcome.unwrap_or_else(|error| {
+        tracing::error!(error = error_chain(&*error), "Cannot run");
+        ExitCode::FAILURE
+    });
+    logs::flush();
+    code
+}
+
+fn report(program: &str, stop: &Stop) -> ExitCode {
+    // A reader that has gone, as with `--help | head`, is no error.
+    let _ = match stop {
+        Stop::Print(text) => write!(io::stdout(), "{text}"),
+        Stop::Usage(text) => writeln!(io::stderr(), "{program}: {text}\nSee `{program} --help`."),
+        Stop::Invalid(text) => writeln!(io::stderr(), "{program}: {text}"),
+    };
+    ExitCode::from(stop.exit_code())
+}

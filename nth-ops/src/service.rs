@@ -1,0 +1,120 @@
+//! An engine and its observers, run until a signal.
+
+use crate::{
+    logs::{self, ProgressLog},
+    settings::CommonFlags,
+};
+use nth_core::{CancellationToken, Engine, Monitor, Subscription};
+use std::{io, sync::Arc, time::Duration};
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    task::JoinSet,
+};
+
+/// With the default shutdown grace period, this fits in a pod's default 30 s.
+const OBSERVER_FLUSH_LIMIT: Duration = Duration::from_secs(3);
+
+/// Runs an engine as a process's main work. It must be made inside a tokio runtime.
+pub struct Service {
+    engine: Engine,
+    monitors: Vec<String>,
+    observers: JoinSet<()>,
+}
+
+impl Service {
+    /// Takes the engine, and adds the observers that the settings ask for.
+    pub fn new(engine: Engine, flags: &CommonFlags) -> Self {
+        let log = ProgressLog::new(&flags.logs, flags.drain.dry_run);
+        Self {
+            engine,
+            monitors: Vec::new(),
+            observers: JoinSet::new(),
+        }
+        .observer(|progress| log.run(progress))
+    }
+
+    /// Adds a source of events, which is named in the log at start.
+    pub fn monitor(mut self, monitor: Arc<dyn Monitor>) -> Self {
+        self.monitors.push(monitor.name().to_owned());
+        self.engine = self.engine.monitor(monitor);
+        self
+    }
+
+    /// Spawns an observer. It should return when its subscription ends, and gets 3 s for that.
+    pub fn observer<F>(mut self, observer: impl FnOnce(Subscription) -> F) -> Self
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        self.observers.spawn(observer(self.engine.subscribe()));
+        self
+    }
+
+    /// Runs until SIGTERM or SIGINT, then lets running work and the observers finish.
+    /// A second signal ends the process at once, with code 128 plus the signal's number.
+    pub async fn run(self) -> io::Result<()> {
+        let Self {
+            engine,
+            monitors,
+            mut observers,
+        } = self;
+        let stop = CancellationToken::new();
+        let signals = tokio::spawn(Signals::listen()?.stop_then_exit(stop.clone()));
+        if monitors.is_empty() {
+            tracing::warn!("No source of events is enabled, so no node will be drained");
+        }
+        for source in monitors {
+            tracing::info!(source, "Started monitoring for events");
+        }
+
+        engine.run(stop).await;
+
+        let flush = async { while observers.join_next().await.is_some() {} };
+        if tokio::time::timeout(OBSERVER_FLUSH_LIMIT, flush)
+            .await
+            .is_err()
+        {
+            tracing::warn!(
+                observers = observers.len(),
+                "Stopping before all progress was reported"
+            );
+        }
+        signals.abort();
+        tracing::info!("Stopped");
+        Ok(())
+    }
+}
+
+struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Signals {
+    fn listen() -> io::Result<Self> {
+        let terminate = signal(SignalKind::terminate())?;
+        Ok(Self {
+            terminate,
+            interrupt: signal(SignalKind::interrupt())?,
+        })
+    }
+
+    async fn next(&mut self) -> (&'static str, SignalKind) {
+        tokio::select! {
+            _ = self.terminate.recv() => ("SIGTERM", SignalKind::terminate()),
+            _ = self.interrupt.recv() => ("SIGINT", SignalKind::interrupt()),
+        }
+    }
+
+    async fn stop_then_exit(mut self, stop: CancellationToken) {
+        let (signal, _) = self.next().await;
+        tracing::info!(
+            signal,
+            "Stopping once running work is done; a second signal exits at once"
+        );
+        stop.cancel();
+        let (signal, kind) = self.next().await;
+        tracing::warn!(signal, "Exiting at once");
+        logs::flush();
+        std::process::exit(128 + kind.as_raw_value());
+    }
+}

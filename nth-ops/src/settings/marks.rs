@@ -1,0 +1,39 @@
+use nth_k8s::{MarkSettings, TaintEffect};
+
+/// What a node is marked with, besides its cordon.
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Marks on the node")]
+#[non_exhaustive]
+pub struct MarkFlags {
+    /// Add a taint that names the kind of interruption.
+    #[arg(long)]
+    pub taint_node: bool,
+    /// That taint's effect: `NoSchedule`, `PreferNoSchedule` or `NoExecute`. Anything else
+    /// reads as `NoSchedule`, with a warning.
+    #[arg(long, default_value = "NoSchedule", value_name = "EFFECT")]
+    pub taint_effect: String,
+    /// Label a draining node so that load balancers stop sending it traffic.
+    #[arg(long)]
+    pub exclude_from_load_balancers: bool,
+}
+
+impl MarkFlags {
+    pub(super) fn settings(&self) -> MarkSettings {
+        let mut settings = MarkSettings::default();
+        settings.taint = self.taint_node;
+        settings.exclude_from_load_balancers = self.exclude_from_load_balancers;
+        settings.taint_effect = match self.taint_effect.to_ascii_lowercase().as_str() {
+            "noschedule" => TaintEffect::NoSchedule,
+            "prefernoschedule" => TaintEffect::PreferNoSchedule,
+            "noexecute" => TaintEffect::NoExecute,
+            _ => {
+                tracing::warn!(
+                    taint_effect = self.taint_effect,
+                    "Unknown taint effect; using NoSchedule"
+                );
+                TaintEffect::NoSchedule
+            }
+        };
+        settings
+    }
+}
