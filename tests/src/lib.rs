@@ -4,6 +4,7 @@
 //! binaries run as processes ([`product`], [`process`]), and everything talks on loopback.
 
 pub mod assets;
+pub mod bench;
 pub mod cluster;
 pub mod fixtures;
 pub mod imds;

@@ -1,0 +1,94 @@
+//! Benchmarks of the built binaries, alone or beside aws-node-termination-handler.
+//!
+//! Each scenario is a module with a `run` function that returns its figures.
+
+mod figure;
+mod idle;
+mod latency;
+mod rig;
+mod sandbox;
+mod usage;
+
+use anyhow::{Result, ensure};
+use clap::{Parser, ValueEnum};
+use figure::Figure;
+use rig::Rig;
+use std::path::PathBuf;
+
+/// Measures nth on a real control plane, with AWS emulated. Fails if a target is missed.
+#[derive(Clone, Debug, Parser)]
+#[command(name = "nth-bench")]
+pub struct Options {
+    /// The scenarios to run [default: all]
+    #[arg(value_name = "SCENARIO")]
+    scenarios: Vec<Scenario>,
+
+    /// A Linux binary of aws-node-termination-handler, to put through the same scenarios.
+    /// Needs `unshare`, `mount`, `ip` and user namespaces
+    #[arg(long, value_name = "PATH")]
+    peer: Option<PathBuf>,
+
+    /// A setting for every handler, such as ENABLE_PROBES_SERVER=true. May be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
+    env: Vec<(String, String)>,
+
+    /// Notices per handler in `latency`
+    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..))]
+    trials: u32,
+
+    /// Length of the measured window in `idle`
+    #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]
+    idle_seconds: u32,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Scenario {
+    /// From a spot notice to the first eviction
+    Latency,
+    /// Memory and CPU while nothing happens
+    Idle,
+}
+
+impl Scenario {
+    async fn run(self, options: &Options) -> Result<Vec<Figure>> {
+        let rig = Rig::start(options).await?;
+        match self {
+            Self::Latency => latency::run(&rig, options.trials).await,
+            Self::Idle => idle::run(&rig, options.idle_seconds).await,
+        }
+    }
+}
+
+fn variable(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .map(|(name, value)| (name.into(), value.into()))
+        .ok_or("expected NAME=VALUE")
+}
+
+/// Runs the scenarios, with progress on standard error and a table of figures on standard output.
+pub async fn run(options: Options) -> Result<()> {
+    if let Some(peer) = &options.peer {
+        ensure!(peer.is_file(), "--peer: {} is not a file", peer.display());
+        sandbox::enter().await?;
+    }
+    if cfg!(debug_assertions) {
+        eprintln!("This is a debug build; `cargo xtask bench` measures a release build.");
+    }
+    let scenarios = if options.scenarios.is_empty() {
+        Scenario::value_variants()
+    } else {
+        &options.scenarios
+    };
+    let mut figures = Vec::new();
+    for scenario in scenarios {
+        figures.extend(scenario.run(&options).await?);
+    }
+    println!("{}\n\n{}", usage::machine()?, figure::table(&figures));
+    let missed: Vec<_> = figures
+        .iter()
+        .filter(|figure| figure.is_missed())
+        .map(|figure| figure.name)
+        .collect();
+    ensure!(missed.is_empty(), "targets missed: {}", missed.join("; "));
+    Ok(())
+}

@@ -1,0 +1,74 @@
+//! Private mount and network namespaces, for a peer that reads in-cluster credentials only.
+//!
+//! The whole benchmark moves into them, so the peer can reach nothing but the testbed,
+//! and the machine's own `/var/run` is left alone.
+
+use crate::assets;
+use anyhow::{Context, Result, ensure};
+use std::{
+    env, fs,
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+/// Names the mount namespace that was left behind.
+const OUTER_NAMESPACE: &str = "NTH_BENCH_OUTER_NAMESPACE";
+
+/// Starts this program over in new namespaces, and returns only in there.
+pub async fn enter() -> Result<()> {
+    let namespace = fs::read_link("/proc/self/ns/mnt").context("--peer needs Linux")?;
+    if let Some(outer) = env::var_os(OUTER_NAMESPACE).map(PathBuf::from) {
+        ensure!(
+            outer != namespace && !is_first_user_namespace()?,
+            "{OUTER_NAMESPACE} is for internal use"
+        );
+        run("ip", &["link", "set", "lo", "up"])?;
+        return run("mount", &["-t", "tmpfs", "tmpfs", "/var/run"]);
+    }
+    // Nothing can be downloaded from inside.
+    tokio::try_join!(assets::tool("etcd"), assets::tool("kube-apiserver"))?;
+    let error = Command::new("unshare")
+        .args(["--user", "--map-root-user", "--mount", "--net", "--"])
+        .arg(env::current_exe()?)
+        .args(env::args_os().skip(1))
+        .env(OUTER_NAMESPACE, namespace)
+        .exec();
+    Err(error).context("--peer needs the program `unshare`")
+}
+
+/// Writes what a kubelet would mount into a pod. Only for use after [`enter`].
+pub fn write_service_account(token: &str, ca_certificate: &str) -> Result<()> {
+    let folder = Path::new(SERVICE_ACCOUNT);
+    fs::create_dir_all(folder)?;
+    for (file, content) in [
+        ("token", token),
+        ("ca.crt", ca_certificate),
+        ("namespace", "kube-system"),
+    ] {
+        fs::write(folder.join(file), content)?;
+    }
+    Ok(())
+}
+
+/// The machine's own namespace maps every user id; ours maps one.
+fn is_first_user_namespace() -> Result<bool> {
+    Ok(fs::read_to_string("/proc/self/uid_map")?
+        .split_whitespace()
+        .nth(2)
+        != Some("1"))
+}
+
+fn run(program: &str, args: &[&str]) -> Result<()> {
+    // An ordinary user's PATH often lacks the folders that hold these programs.
+    let path = format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap_or_default());
+    let status = Command::new(program).args(args).env("PATH", path).status();
+    let status = status.with_context(|| format!("--peer needs the program `{program}`"))?;
+    ensure!(
+        status.success(),
+        "`{program} {}` failed ({status})",
+        args.join(" ")
+    );
+    Ok(())
+}
