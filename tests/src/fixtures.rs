@@ -22,7 +22,9 @@ pub async fn create<K>(api: &Api<K>, object: Value) -> Result<K>
 where
     K: Clone + Debug + Serialize + DeserializeOwned,
 {
-    let created = api.create(&PostParams::default(), &serde_json::from_value(object)?).await;
+    let created = api
+        .create(&PostParams::default(), &serde_json::from_value(object)?)
+        .await;
     created.with_context(|| format!("cannot create a {}", std::any::type_name::<K>()))
 }
 
@@ -31,7 +33,9 @@ pub async fn patch<K>(api: &Api<K>, name: &str, change: Value) -> Result<K>
 where
     K: Clone + Debug + DeserializeOwned,
 {
-    let patched = api.patch(name, &PatchParams::default(), &Patch::Merge(change)).await;
+    let patched = api
+        .patch(name, &PatchParams::default(), &Patch::Merge(change))
+        .await;
     patched.with_context(|| format!("cannot patch {name}"))
 }
 
@@ -50,7 +54,10 @@ impl PodSpec {
             "metadata": {"labels": {"app": name}},
             "spec": {"containers": [{"name": "main", "image": "simulated"}]},
         });
-        Self { name: name.into(), json }
+        Self {
+            name: name.into(),
+            json,
+        }
     }
 
     /// Binds it to a node, past the scheduler.
@@ -125,8 +132,15 @@ pub struct Namespace {
 impl Namespace {
     /// Creates the namespace.
     pub async fn create(client: Client, name: &str) -> Result<Self> {
-        create::<core::Namespace>(&Api::all(client.clone()), json!({"metadata": {"name": name}})).await?;
-        Ok(Self { client, name: name.into() })
+        create::<core::Namespace>(
+            &Api::all(client.clone()),
+            json!({"metadata": {"name": name}}),
+        )
+        .await?;
+        Ok(Self {
+            client,
+            name: name.into(),
+        })
     }
 
     /// Its name.
@@ -165,10 +179,15 @@ impl Namespace {
     /// controller to count them.
     pub async fn budget(&self, app: &str, min_available: u32) -> Result<()> {
         let api = self.api::<PodDisruptionBudget>();
-        let spec = json!({"minAvailable": min_available, "selector": {"matchLabels": {"app": app}}});
+        let spec =
+            json!({"minAvailable": min_available, "selector": {"matchLabels": {"app": app}}});
         create(&api, json!({"metadata": {"name": app}, "spec": spec})).await?;
         wait::until("the budget to have a status", async || {
-            Ok(api.get(app).await?.status.is_some_and(|status| status.observed_generation.is_some()))
+            Ok(api
+                .get(app)
+                .await?
+                .status
+                .is_some_and(|status| status.observed_generation.is_some()))
         })
         .await
     }
@@ -176,7 +195,9 @@ impl Namespace {
     /// Changes a budget's `minAvailable`.
     pub async fn set_budget(&self, app: &str, min_available: u32) -> Result<()> {
         let change = json!({"spec": {"minAvailable": min_available}});
-        patch(&self.api::<PodDisruptionBudget>(), app, change).await.map(drop)
+        patch(&self.api::<PodDisruptionBudget>(), app, change)
+            .await
+            .map(drop)
     }
 
     /// Its pods on a node, including those that are stopping.
@@ -187,7 +208,9 @@ impl Namespace {
 
     /// Waits until at least `count` pods with the label `app` run and are not stopping.
     pub async fn wait_until_running(&self, app: &str, count: usize) -> Result<Vec<Pod>> {
-        let running = ListParams::default().labels(&format!("app={app}")).fields("status.phase=Running");
+        let running = ListParams::default()
+            .labels(&format!("app={app}"))
+            .fields("status.phase=Running");
         wait::until_some(&format!("{count} running pods of {app}"), async || {
             let mut pods = self.api::<Pod>().list(&running).await?.items;
             pods.retain(|pod| pod.metadata.deletion_timestamp.is_none());

@@ -6,6 +6,7 @@
 pub mod assets;
 pub mod bench;
 pub mod cluster;
+pub mod demo;
 pub mod fixtures;
 pub mod imds;
 pub mod kubelet;

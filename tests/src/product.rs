@@ -8,6 +8,9 @@ use anyhow::{Result, ensure};
 
 use crate::{ports, process};
 
+/// Part of the line that a handler logs for each source once it runs.
+pub const STARTED: &str = "Started monitoring";
+
 /// The path of a built binary: in `NTH_BIN_DIR`, or else in the running executable's profile folder.
 pub fn binary(name: &str) -> Result<PathBuf> {
     let folder = match env::var_os("NTH_BIN_DIR").filter(|folder| !folder.is_empty()) {
@@ -22,7 +25,11 @@ pub fn binary(name: &str) -> Result<PathBuf> {
         }
     };
     let path = folder.join(name);
-    ensure!(path.is_file(), "{} is not built: use `cargo xtask test`, or set NTH_BIN_DIR", path.display());
+    ensure!(
+        path.is_file(),
+        "{} is not built: use `cargo xtask test`, or set NTH_BIN_DIR",
+        path.display()
+    );
     Ok(path)
 }
 
@@ -50,6 +57,9 @@ pub fn command(program: &Path) -> Result<Command> {
 /// A command for `nth-agent` on `node`. Start it with [`Process::spawn`](process::Process::spawn).
 pub fn agent(node: &str, kubeconfig: &Path, metadata_url: &str) -> Result<Command> {
     let mut command = command(&binary("nth-agent")?)?;
-    command.env("NODE_NAME", node).env("KUBECONFIG", kubeconfig).env("INSTANCE_METADATA_URL", metadata_url);
+    command
+        .env("NODE_NAME", node)
+        .env("KUBECONFIG", kubeconfig)
+        .env("INSTANCE_METADATA_URL", metadata_url);
     Ok(command)
 }

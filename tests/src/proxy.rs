@@ -29,7 +29,11 @@ pub struct FaultProxy {
 impl FaultProxy {
     /// Starts a proxy to `upstream`, with the link up.
     pub async fn start(upstream: SocketAddr) -> Result<Self> {
-        let mut proxy = Self { address: ports::free_address()?, upstream, server: None };
+        let mut proxy = Self {
+            address: ports::free_address()?,
+            upstream,
+            server: None,
+        };
         proxy.set(Link::Up).await?;
         Ok(proxy)
     }
@@ -78,10 +82,14 @@ async fn serve(listener: TcpListener, upstream: Option<SocketAddr>) {
 
 async fn relay(mut client: TcpStream, upstream: Option<SocketAddr>) -> std::io::Result<()> {
     let Some(upstream) = upstream else {
-        return tokio::io::copy(&mut client, &mut tokio::io::sink()).await.map(drop);
+        return tokio::io::copy(&mut client, &mut tokio::io::sink())
+            .await
+            .map(drop);
     };
     let mut server = TcpStream::connect(upstream).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
-    tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
+    tokio::io::copy_bidirectional(&mut client, &mut server)
+        .await
+        .map(drop)
 }

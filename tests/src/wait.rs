@@ -32,17 +32,28 @@ pub async fn within<T>(
         if let Some(value) = check().await? {
             return Ok(value);
         }
-        ensure!(start.elapsed() < limit, "timed out after {limit:?} waiting for {what}");
+        ensure!(
+            start.elapsed() < limit,
+            "timed out after {limit:?} waiting for {what}"
+        );
         tokio::time::sleep(pause).await;
         pause = LONGEST_PAUSE.min(pause * 2);
     }
 }
 
 /// Checks that `check` stays true for `period`. `what` says what should hold.
-pub async fn holds(period: Duration, what: &str, mut check: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
+pub async fn holds(
+    period: Duration,
+    what: &str,
+    mut check: impl AsyncFnMut() -> Result<bool>,
+) -> Result<()> {
     let start = Instant::now();
     loop {
-        ensure!(check().await?, "no longer true after {:?}: {what}", start.elapsed());
+        ensure!(
+            check().await?,
+            "no longer true after {:?}: {what}",
+            start.elapsed()
+        );
         if start.elapsed() >= period {
             return Ok(());
         }

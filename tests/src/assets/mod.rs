@@ -51,7 +51,9 @@ pub async fn tool(program: &str) -> Result<PathBuf> {
 }
 
 fn folder_from_env(name: &str) -> Option<PathBuf> {
-    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+    env::var_os(name)
+        .filter(|value| !value.is_empty())
+        .map(PathBuf::from)
 }
 
 fn cache_folder() -> Result<PathBuf> {
@@ -70,9 +72,22 @@ async fn fetch(pin: &'static Pin, cache: &Path, package: &Path) -> Result<()> {
     }
 
     // Written past the test harness's capture: a first run should say why it is slow.
-    writeln!(std::io::stderr(), "Fetching {} into {} (once)", pin.file, cache.display())?;
-    let channel = Channel::from_name("conda-forge", &ChannelConfig::default_with_root_dir(cache.into()));
-    let url = format!("{}/{}/{}", channel.base_url.as_str().trim_end_matches('/'), pin.subdir, pin.file);
+    writeln!(
+        std::io::stderr(),
+        "Fetching {} into {} (once)",
+        pin.file,
+        cache.display()
+    )?;
+    let channel = Channel::from_name(
+        "conda-forge",
+        &ChannelConfig::default_with_root_dir(cache.into()),
+    );
+    let url = format!(
+        "{}/{}/{}",
+        channel.base_url.as_str().trim_end_matches('/'),
+        pin.subdir,
+        pin.file
+    );
     let mut tries = 1;
     let archive = loop {
         match download(&url).await {
@@ -91,13 +106,24 @@ async fn download(url: &str) -> Result<Vec<u8>> {
         .connect_timeout(Duration::from_secs(30))
         .read_timeout(Duration::from_secs(120))
         .build()?;
-    Ok(client.get(url).send().await?.error_for_status()?.bytes().await?.into())
+    Ok(client
+        .get(url)
+        .send()
+        .await?
+        .error_for_status()?
+        .bytes()
+        .await?
+        .into())
 }
 
 /// Unpacks beside `package` and renames, so an interrupted run leaves no half package.
 fn unpack(pin: &Pin, archive: &[u8], package: &Path) -> Result<()> {
     let sha256 = hex::encode(Sha256::digest(archive));
-    ensure!(sha256 == pin.sha256, "its checksum is {sha256}, not the pinned {}", pin.sha256);
+    ensure!(
+        sha256 == pin.sha256,
+        "its checksum is {sha256}, not the pinned {}",
+        pin.sha256
+    );
 
     let staging = package.with_extension("partial");
     if staging.exists() {

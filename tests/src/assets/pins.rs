@@ -21,7 +21,11 @@ pub(super) const PINS: &[Pin] = &[
         sha256: "0ecaf7feef2caa0eb0d9f7fb5054c40a54d269167020ec870f8697617361e8a4",
     },
     Pin {
-        programs: &["kube-apiserver", "kube-controller-manager", "kube-scheduler"],
+        programs: &[
+            "kube-apiserver",
+            "kube-controller-manager",
+            "kube-scheduler",
+        ],
         platform: ("linux", "x86_64"),
         subdir: "linux-64",
         file: "kubernetes-server-1.34.3-h6950dcc_0.conda",

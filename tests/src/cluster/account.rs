@@ -75,8 +75,16 @@ impl ControlPlane {
     pub async fn account(&self, name: &str, role: Role) -> Result<Account> {
         let client = self.client()?;
         let metadata = json!({"name": name});
-        create::<ServiceAccount>(&Api::namespaced(client.clone(), NAMESPACE), json!({"metadata": metadata})).await?;
-        create::<ClusterRole>(&Api::all(client.clone()), json!({"metadata": metadata, "rules": role.0})).await?;
+        create::<ServiceAccount>(
+            &Api::namespaced(client.clone(), NAMESPACE),
+            json!({"metadata": metadata}),
+        )
+        .await?;
+        create::<ClusterRole>(
+            &Api::all(client.clone()),
+            json!({"metadata": metadata, "rules": role.0}),
+        )
+        .await?;
         let binding = json!({
             "metadata": metadata,
             "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": name},
@@ -93,7 +101,10 @@ impl ControlPlane {
                 "verb": rule.verbs.first(),
             }}});
             wait::until("the new role to be in force", async || {
-                Ok(create(&reviews, review.clone()).await?.status.is_some_and(|status| status.allowed))
+                Ok(create(&reviews, review.clone())
+                    .await?
+                    .status
+                    .is_some_and(|status| status.allowed))
             })
             .await?;
         }
@@ -110,7 +121,9 @@ impl ControlPlane {
         let answer: Value = Api::<ServiceAccount>::namespaced(self.client()?, namespace)
             .create_subresource("token", name, &PostParams::default(), &request)
             .await?;
-        let token = answer["status"]["token"].as_str().context("the API server issued no token")?;
+        let token = answer["status"]["token"]
+            .as_str()
+            .context("the API server issued no token")?;
         Ok(Account {
             user: format!("system:serviceaccount:{namespace}:{name}"),
             token: token.to_owned(),

@@ -76,13 +76,20 @@ pub(super) fn requests_of(user: &str, log: &str) -> Result<Vec<Request>> {
     let mut seen = HashSet::new();
     let mut requests = Vec::new();
     // The last line may be half written.
-    for line in log.split_inclusive('\n').filter(|line| line.ends_with('\n') && line.contains(&by_user)) {
+    for line in log
+        .split_inclusive('\n')
+        .filter(|line| line.ends_with('\n') && line.contains(&by_user))
+    {
         let entry: Entry = serde_json::from_str(line)?;
         // A watch is logged when it starts and again when it ends.
         if !seen.insert(entry.id) {
             continue;
         }
-        let Object { resource, subresource, name } = entry.object_ref;
+        let Object {
+            resource,
+            subresource,
+            name,
+        } = entry.object_ref;
         requests.push(Request {
             at: entry.request_received_timestamp,
             verb: entry.verb,

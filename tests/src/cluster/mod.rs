@@ -47,7 +47,11 @@ impl ControlPlane {
     /// The control plane of this executable, with controllers and audit, started on first use.
     pub async fn shared() -> Result<&'static Self> {
         static SHARED: OnceCell<Result<ControlPlane>> = OnceCell::const_new();
-        let options = Options { controllers: true, audit: true, ..Options::default() };
+        let options = Options {
+            controllers: true,
+            audit: true,
+            ..Options::default()
+        };
         let started = SHARED.get_or_init(|| Self::start(options)).await.as_ref();
         started.map_err(|error| anyhow!("cannot start the control plane: {error:#}"))
     }
@@ -58,7 +62,8 @@ impl ControlPlane {
         let setup = Setup::create(options.audit)?;
         let admin_kubeconfig = setup.kubeconfig(&setup.admin_token, setup.api)?;
         let kubeconfig = Kubeconfig::read_from(&admin_kubeconfig)?;
-        let mut admin = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+        let mut admin =
+            Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
         admin.proxy_url = None;
         admin.default_retry = false;
 
@@ -69,12 +74,22 @@ impl ControlPlane {
         })
         .await?;
         let api_server = setup.api_server(&options.api_server_args).await?;
-        let mut plane =
-            Self { setup, options, admin_kubeconfig, admin, controllers: Vec::new(), api_server, _etcd: etcd };
+        let mut plane = Self {
+            setup,
+            options,
+            admin_kubeconfig,
+            admin,
+            controllers: Vec::new(),
+            api_server,
+            _etcd: etcd,
+        };
         plane.wait_until_ready().await?;
         if plane.options.controllers {
             plane.controllers = vec![
-                plane.setup.controller_manager(&plane.admin_kubeconfig).await?,
+                plane
+                    .setup
+                    .controller_manager(&plane.admin_kubeconfig)
+                    .await?,
                 plane.setup.scheduler(&plane.admin_kubeconfig).await?,
             ];
         }
@@ -109,8 +124,12 @@ impl ControlPlane {
 
     /// Every request of `account` so far. A request shows here just after it is answered.
     pub fn requests(&self, account: &Account) -> Result<Vec<Request>> {
-        ensure!(self.options.audit, "this control plane was started without audit");
-        let log = std::fs::read(self.setup.folder.join(audit::LOG)).context("cannot read the audit log")?;
+        ensure!(
+            self.options.audit,
+            "this control plane was started without audit"
+        );
+        let log = std::fs::read(self.setup.folder.join(audit::LOG))
+            .context("cannot read the audit log")?;
         audit::requests_of(&account.user, &String::from_utf8_lossy(&log))
     }
 

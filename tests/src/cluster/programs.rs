@@ -13,7 +13,8 @@ use crate::process::{self, Process};
 use crate::{assets, ports};
 
 /// Left out: the node lifecycle and pod clean-up controllers, which expect real kubelets.
-const CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,job,disruption,garbagecollector,namespace";
+const CONTROLLERS: &str =
+    "deployment,replicaset,statefulset,daemonset,job,disruption,garbagecollector,namespace";
 
 /// What the programs share: a folder, addresses and credentials.
 pub(super) struct Setup {
@@ -36,7 +37,10 @@ impl Setup {
             ("serving.key", serving.signing_key.serialize_pem()),
             ("accounts.key", accounts.serialize_pem()),
             ("accounts.pub", accounts.public_key_pem()),
-            ("tokens.csv", format!("{admin_token},admin,admin,system:masters\n")),
+            (
+                "tokens.csv",
+                format!("{admin_token},admin,admin,system:masters\n"),
+            ),
             ("audit-policy.json", audit::policy().to_string()),
         ] {
             fs::write(folder.join(file), content)?;
@@ -109,14 +113,19 @@ impl Setup {
         ]);
         if self.audit {
             command.arg("--audit-policy-file=audit-policy.json");
-            command.args([&format!("--audit-log-path={}", audit::LOG), "--audit-log-maxsize=10000"]);
+            command.args([
+                &format!("--audit-log-path={}", audit::LOG),
+                "--audit-log-maxsize=10000",
+            ]);
         }
         command.args(extra_args);
         Process::spawn(command)
     }
 
     pub async fn controller_manager(&self, kubeconfig: &Path) -> Result<Process> {
-        let mut command = self.controller("kube-controller-manager", kubeconfig).await?;
+        let mut command = self
+            .controller("kube-controller-manager", kubeconfig)
+            .await?;
         command.arg(format!("--controllers={CONTROLLERS}"));
         // By default it creates a folder under /usr.
         command.arg("--flex-volume-plugin-dir=volume-plugins");
@@ -130,7 +139,12 @@ impl Setup {
     async fn controller(&self, program: &str, kubeconfig: &Path) -> Result<Command> {
         let mut command = self.command(program).await?;
         command.arg("--kubeconfig").arg(kubeconfig);
-        command.args(["--secure-port=0", "--leader-elect=false", "--kube-api-qps=2000", "--kube-api-burst=4000"]);
+        command.args([
+            "--secure-port=0",
+            "--leader-elect=false",
+            "--kube-api-qps=2000",
+            "--kube-api-burst=4000",
+        ]);
         Ok(command)
     }
 

@@ -86,8 +86,13 @@ impl Kubelet {
     /// Starts a kubelet with no nodes. Several can share a control plane.
     pub fn start(client: Client, timing: Timing) -> Self {
         let shared = Arc::<Shared>::default();
-        let runner = tokio::spawn(pods::PodRunner::new(client.clone(), timing, shared.clone()).run());
-        Self { nodes: Api::all(client), shared, _runner: AbortOnDropHandle::new(runner) }
+        let runner =
+            tokio::spawn(pods::PodRunner::new(client.clone(), timing, shared.clone()).run());
+        Self {
+            nodes: Api::all(client),
+            shared,
+            _runner: AbortOnDropHandle::new(runner),
+        }
     }
 
     /// Creates the Node.
@@ -117,12 +122,14 @@ impl Kubelet {
 
     /// Gives the node a new boot id. Its pods stay as they are.
     pub async fn reboot(&self, node: &str) -> Result<()> {
-        self.patch_status(node, json!({"nodeInfo": {"bootID": new_boot_id()}})).await
+        self.patch_status(node, json!({"nodeInfo": {"bootID": new_boot_id()}}))
+            .await
     }
 
     /// Sets the node's Ready condition. Its pods stay as they are.
     pub async fn set_ready(&self, node: &str, ready: bool) -> Result<()> {
-        self.patch_status(node, json!({"conditions": ready_condition(ready)})).await
+        self.patch_status(node, json!({"conditions": ready_condition(ready)}))
+            .await
     }
 
     /// Everything that has happened to its pods, oldest first.
@@ -132,11 +139,20 @@ impl Kubelet {
 
     /// The timeline without its first `skip` events.
     pub fn timeline_from(&self, skip: usize) -> Vec<PodEvent> {
-        lock(&self.shared.timeline).get(skip..).unwrap_or_default().to_vec()
+        lock(&self.shared.timeline)
+            .get(skip..)
+            .unwrap_or_default()
+            .to_vec()
     }
 
     async fn patch_status(&self, node: &str, status: Value) -> Result<()> {
-        self.nodes.patch_status(node, &PatchParams::default(), &Patch::Merge(json!({"status": status}))).await?;
+        self.nodes
+            .patch_status(
+                node,
+                &PatchParams::default(),
+                &Patch::Merge(json!({"status": status})),
+            )
+            .await?;
         Ok(())
     }
 }

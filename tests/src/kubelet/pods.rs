@@ -14,7 +14,9 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use super::{PHASE_ANNOTATION, PodEvent, START_ANNOTATION, STOP_ANNOTATION, Shared, Step, Timing, lock};
+use super::{
+    PHASE_ANNOTATION, PodEvent, START_ANNOTATION, STOP_ANNOTATION, Shared, Step, Timing, lock,
+};
 
 const REQUESTS_IN_FLIGHT: usize = 16;
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
@@ -45,7 +47,14 @@ pub(super) struct PodRunner {
 impl PodRunner {
     pub fn new(client: Client, timing: Timing, shared: Arc<Shared>) -> Self {
         let in_flight = Arc::new(Semaphore::new(REQUESTS_IN_FLIGHT));
-        Self { client, timing, shared, pods: HashMap::new(), changes: JoinSet::new(), in_flight }
+        Self {
+            client,
+            timing,
+            shared,
+            pods: HashMap::new(),
+            changes: JoinSet::new(),
+            in_flight,
+        }
     }
 
     pub async fn run(mut self) {
@@ -99,12 +108,29 @@ impl PodRunner {
             app: pod.labels().get("app").cloned().unwrap_or_default(),
         };
         lock(&self.shared.timeline).push(placed.clone());
-        if pod.status.as_ref().and_then(|status| status.phase.as_deref()) == Some("Pending") {
-            let phase = pod.annotations().get(PHASE_ANNOTATION).map_or("Running", String::as_str);
+        if pod
+            .status
+            .as_ref()
+            .and_then(|status| status.phase.as_deref())
+            == Some("Pending")
+        {
+            let phase = pod
+                .annotations()
+                .get(PHASE_ANNOTATION)
+                .map_or("Running", String::as_str);
             let start = annotated(pod, START_ANNOTATION).unwrap_or(self.timing.start);
-            self.schedule(&placed, placed.at + start, Change::Status(status(phase, start)));
+            self.schedule(
+                &placed,
+                placed.at + start,
+                Change::Status(status(phase, start)),
+            );
         }
-        Some(Tracked { last: placed, ready: false, stopping_since: None, removal: None })
+        Some(Tracked {
+            last: placed,
+            ready: false,
+            stopping_since: None,
+            removal: None,
+        })
     }
 
     fn stop(&mut self, pod: &Pod, tracked: &mut Tracked, grace: Duration) {
@@ -112,7 +138,8 @@ impl PodRunner {
             self.record(tracked, Step::AskedToStop { grace });
         }
         let since = *tracked.stopping_since.get_or_insert(tracked.last.at);
-        let removal = since + grace.min(annotated(pod, STOP_ANNOTATION).unwrap_or(self.timing.stop));
+        let removal =
+            since + grace.min(annotated(pod, STOP_ANNOTATION).unwrap_or(self.timing.stop));
         // A second deletion can shorten the grace period, and a test can shorten the stop time.
         if tracked.removal.is_none_or(|planned| removal < planned) {
             tracked.removal = Some(removal);
@@ -154,11 +181,23 @@ async fn apply(api: &Api<Pod>, name: &str, uid: &str, change: &Change) -> kube::
     match change {
         Change::Status(status) => {
             let patch = Patch::Strategic(json!({"metadata": {"uid": uid}, "status": status}));
-            api.patch_status(name, &PatchParams::default(), &patch).await.map(drop)
+            api.patch_status(name, &PatchParams::default(), &patch)
+                .await
+                .map(drop)
         }
         Change::Remove => {
-            let same_pod = Preconditions { uid: Some(uid.to_owned()), resource_version: None };
-            api.delete(name, &DeleteParams::default().grace_period(0).preconditions(same_pod)).await.map(drop)
+            let same_pod = Preconditions {
+                uid: Some(uid.to_owned()),
+                resource_version: None,
+            };
+            api.delete(
+                name,
+                &DeleteParams::default()
+                    .grace_period(0)
+                    .preconditions(same_pod),
+            )
+            .await
+            .map(drop)
         }
     }
 }
@@ -170,10 +209,17 @@ fn status(phase: &str, start: Duration) -> Value {
 }
 
 fn is_ready(pod: &Pod) -> bool {
-    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let mut conditions = pod
+        .status
+        .iter()
+        .flat_map(|status| status.conditions.iter().flatten());
     conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
 fn annotated(pod: &Pod, key: &str) -> Option<Duration> {
-    pod.annotations().get(key)?.parse().ok().map(Duration::from_millis)
+    pod.annotations()
+        .get(key)?
+        .parse()
+        .ok()
+        .map(Duration::from_millis)
 }

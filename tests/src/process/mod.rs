@@ -18,7 +18,10 @@ const TAIL_LINES: usize = 80;
 /// A new empty folder, removed when this process ends.
 pub fn scratch_dir(name: &str) -> Result<PathBuf> {
     let root = &Watchdog::get()?.scratch;
-    Ok(tempfile::Builder::new().prefix(&format!("{name}-")).tempdir_in(root)?.keep())
+    Ok(tempfile::Builder::new()
+        .prefix(&format!("{name}-"))
+        .tempdir_in(root)?
+        .keep())
 }
 
 /// A running program. It is killed when this is dropped, or when this process ends.
@@ -33,13 +36,27 @@ impl Process {
     /// Starts `command`, with both of its output streams going to one log.
     pub fn spawn(mut command: Command) -> Result<Self> {
         let program = Path::new(command.get_program()).to_owned();
-        let name = program.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let name = program
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
         let log = scratch_dir(&name)?.join("log");
         let output = File::options().create(true).append(true).open(&log)?;
-        command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
+        command
+            .stdin(Stdio::null())
+            .stdout(output.try_clone()?)
+            .stderr(output);
         Watchdog::get()?.adopt(&mut command);
-        let child = command.spawn().with_context(|| format!("cannot start {}", program.display()))?;
-        Ok(Self { name, child, log, print_log: false })
+        let child = command
+            .spawn()
+            .with_context(|| format!("cannot start {}", program.display()))?;
+        Ok(Self {
+            name,
+            child,
+            log,
+            print_log: false,
+        })
     }
 
     /// Prints the end of the log on drop. The test harness shows that only for a failed test.
@@ -74,7 +91,10 @@ impl Process {
         wait::until_some(&what, async || {
             let running = self.ensure_running();
             let log = self.log();
-            match log.lines().find(|line| line.to_lowercase().contains(&wanted)) {
+            match log
+                .lines()
+                .find(|line| line.to_lowercase().contains(&wanted))
+            {
                 Some(line) => Ok(Some(line.to_owned())),
                 None => running.map(|()| None),
             }

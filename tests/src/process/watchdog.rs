@@ -28,11 +28,27 @@ impl Watchdog {
     }
 
     fn start() -> Result<Self> {
-        let scratch = tempfile::Builder::new().prefix("nth-testbed-").tempdir()?.keep();
-        let mut killer = shell(KILL_GROUP).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-        let killer_output = killer.stdout.take().context("the shell has no output pipe")?;
-        let sweeper = shell(REMOVE_FOLDER).arg(&scratch).stdin(killer_output).spawn()?;
-        Ok(Self { scratch, killer, _sweeper: sweeper })
+        let scratch = tempfile::Builder::new()
+            .prefix("nth-testbed-")
+            .tempdir()?
+            .keep();
+        let mut killer = shell(KILL_GROUP)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
+        let killer_output = killer
+            .stdout
+            .take()
+            .context("the shell has no output pipe")?;
+        let sweeper = shell(REMOVE_FOLDER)
+            .arg(&scratch)
+            .stdin(killer_output)
+            .spawn()?;
+        Ok(Self {
+            scratch,
+            killer,
+            _sweeper: sweeper,
+        })
     }
 
     /// Makes the command's process, and its own children, die with us.
@@ -44,7 +60,9 @@ impl Watchdog {
 /// A shell in a process group of its own, where the terminal's Ctrl-C does not reach it.
 fn shell(script: &str) -> Command {
     let mut command = Command::new("sh");
-    command.args(["-c", script, "nth-watchdog"]).process_group(0);
+    command
+        .args(["-c", script, "nth-watchdog"])
+        .process_group(0);
     command.stdout(Stdio::null()).stderr(Stdio::null());
     command
 }

@@ -1,4 +1,6 @@
 //! End-to-end tests: the built binaries against a real control plane and emulated AWS.
 
-mod imds_client;
+mod agent;
+mod demo;
+mod scene;
 mod testbed;

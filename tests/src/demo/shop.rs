@@ -1,0 +1,113 @@
+//! The demo's cluster: three nodes that run a small web shop.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::Node;
+use kube::{Api, ResourceExt};
+
+use super::screen::say;
+use crate::cluster::ControlPlane;
+use crate::fixtures::{Namespace, PodSpec};
+use crate::kubelet::{Kubelet, NodeSpec, Timing};
+
+const POOL: &str = "demo";
+const TIMING: Timing = Timing {
+    start: Duration::from_secs(3),
+    stop: Duration::from_secs(2),
+};
+
+/// The Deployment that has a disruption budget.
+pub(super) const GUARDED: &str = "checkout";
+pub(super) const MIN_AVAILABLE: u32 = 3;
+/// With more replicas than nodes, some node holds two, and the budget has work to do.
+pub(super) const DEPLOYMENTS: [(&str, u32); 3] = [(GUARDED, 4), ("web", 3), ("search", 3)];
+pub(super) const DAEMON_SET: &str = "logs";
+
+pub(super) struct Shop {
+    pub kubelet: Kubelet,
+    pub namespace: Namespace,
+    pub nodes: Vec<NodeSpec>,
+    node_api: Api<Node>,
+}
+
+impl Shop {
+    /// Registers the nodes, and waits until every pod runs.
+    pub async fn open(plane: &ControlPlane) -> Result<Self> {
+        let client = plane.client()?;
+        let kubelet = Kubelet::start(client.clone(), TIMING);
+        let nodes = Vec::from(["node-a", "node-b", "node-c"].map(|name| NodeSpec::new(name, POOL)));
+        for node in &nodes {
+            kubelet.register(node).await?;
+        }
+        let namespace = Namespace::create(client.clone(), "shop").await?;
+        namespace
+            .daemon_set(PodSpec::new(DAEMON_SET).in_pool(POOL))
+            .await?;
+        for (app, replicas) in DEPLOYMENTS {
+            namespace
+                .deployment(PodSpec::new(app).in_pool(POOL), replicas)
+                .await?;
+        }
+        let shop = Self {
+            kubelet,
+            namespace,
+            nodes,
+            node_api: Api::all(client),
+        };
+        shop.namespace
+            .wait_until_running(DAEMON_SET, shop.nodes.len())
+            .await?;
+        for (app, replicas) in DEPLOYMENTS {
+            shop.namespace
+                .wait_until_running(app, replicas as usize)
+                .await?;
+        }
+        shop.namespace.budget(GUARDED, MIN_AVAILABLE).await?;
+        Ok(shop)
+    }
+
+    pub async fn is_cordoned(&self, node: &str) -> Result<bool> {
+        Ok(self
+            .node_api
+            .get(node)
+            .await?
+            .spec
+            .and_then(|spec| spec.unschedulable)
+            == Some(true))
+    }
+
+    /// How many pods of each application a node holds.
+    pub async fn apps_on(&self, node: &str) -> Result<BTreeMap<String, usize>> {
+        let mut apps = BTreeMap::new();
+        for pod in self.namespace.pods_on(node).await? {
+            *apps
+                .entry(pod.labels().get("app").cloned().unwrap_or_default())
+                .or_default() += 1;
+        }
+        Ok(apps)
+    }
+
+    /// Prints each node with its pods.
+    pub async fn show(&self) -> Result<()> {
+        for node in &self.nodes {
+            let state = if self.is_cordoned(&node.name).await? {
+                "cordoned"
+            } else {
+                "ready"
+            };
+            let apps = self.apps_on(&node.name).await?;
+            let pods: Vec<_> = apps
+                .iter()
+                .map(|(app, count)| format!("{count} {app}"))
+                .collect();
+            say(&format!(
+                "    {}  {state:<8}  {}",
+                node.name,
+                pods.join(", ")
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,9 @@
+//! `nth-agent`, under the incumbent's ClusterRole unless a test says otherwise.
+
+mod drain;
+mod faults;
+mod marks;
+mod notices;
+mod restore;
+mod settings;
+mod shutdown;

@@ -1,0 +1,53 @@
+//! The demo works, and cleans up after itself.
+
+use anyhow::Result;
+use nth_tests::process::{self, Process};
+use nth_tests::wait;
+use rustix::process::Signal;
+use std::path::PathBuf;
+use std::process::Command;
+
+/// Returns the demo and the folder for its temporary files.
+fn start() -> Result<(Process, PathBuf)> {
+    let folder = process::scratch_dir("demo")?;
+    let mut command = Command::new(env!("CARGO_BIN_EXE_nth-demo"));
+    command.env("TMPDIR", &folder);
+    Ok((Process::spawn(command)?.print_log_on_drop(), folder))
+}
+
+async fn wait_until_empty(folder: PathBuf) -> Result<()> {
+    wait::until("the demo's files to go", async || {
+        Ok(folder.read_dir()?.count() == 0)
+    })
+    .await
+}
+
+#[tokio::test]
+async fn the_demo_drains_a_node_and_passes_its_checks() -> Result<()> {
+    let (mut demo, folder) = start()?;
+    for stage in [
+        "2/5",
+        "Spot notice",
+        "is cordoned",
+        "is evicted",
+        "must wait",
+        "has left",
+        "5/5",
+    ] {
+        demo.wait_for_log(stage).await?;
+    }
+    assert!(demo.exit_status().await?.success());
+    wait_until_empty(folder).await
+}
+
+#[tokio::test]
+async fn ctrl_c_ends_the_demo_and_leaves_nothing() -> Result<()> {
+    let (mut demo, folder) = start()?;
+    demo.wait_for_log("2/5").await?;
+    assert_ne!(folder.read_dir()?.count(), 0);
+
+    demo.signal(Signal::INT)?;
+
+    assert_eq!(demo.exit_status().await?.code(), Some(130));
+    wait_until_empty(folder).await
+}
