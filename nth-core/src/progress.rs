@@ -1,0 +1,253 @@
+//! The one stream that logs, metrics and notifications are made from.
+
+use crate::{Action, EventRecord, InterruptionEvent, Outcome, Settlement, Work, store::Statistics};
+use jiff::Timestamp;
+use serde::Serialize;
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+use tokio::sync::mpsc;
+
+/// Holds a whole 1,000-node storm; memory is only taken while an observer is behind.
+const BACKLOG: usize = 65_536;
+
+/// Something that happened.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Progress {
+    /// An event was heard of for the first time.
+    #[non_exhaustive]
+    Received {
+        /// The event.
+        event: Arc<InterruptionEvent>,
+        /// What will be done.
+        action: Action,
+        /// When, if that is still ahead.
+        due: Option<Timestamp>,
+    },
+    /// An event's times changed.
+    Rescheduled(Arc<InterruptionEvent>),
+    /// An event that an earlier process recorded was taken over.
+    Resumed(EventRecord),
+    /// An event was cancelled, has lapsed, or is over.
+    Cancelled(Arc<InterruptionEvent>),
+    /// An attempt at the work began.
+    Started(Arc<Work>),
+    /// The handler took a step.
+    #[non_exhaustive]
+    Step {
+        /// The work, as it was then.
+        work: Arc<Work>,
+        /// The step.
+        step: Step,
+    },
+    /// The work ended. If all its events were withdrawn, its action is [`Action::Ignore`].
+    #[non_exhaustive]
+    Finished {
+        /// The work, as the handler last read it.
+        work: Arc<Work>,
+        /// How it ended.
+        outcome: Outcome,
+    },
+    /// An attempt failed, and will be repeated.
+    #[non_exhaustive]
+    Failed {
+        /// The work.
+        work: Arc<Work>,
+        /// The error and its causes.
+        error: String,
+        /// How many attempts in a row have failed.
+        failures: u32,
+    },
+    /// An event was acknowledged to its source.
+    #[non_exhaustive]
+    Settled {
+        /// The instance.
+        instance_id: String,
+        /// The event.
+        event_id: String,
+        /// Why.
+        settlement: Settlement,
+        /// The error of a first attempt that failed; attempts go on.
+        error: Option<String>,
+    },
+    /// A node's marks were removed.
+    #[non_exhaustive]
+    Restored {
+        /// The instance.
+        instance_id: String,
+        /// Its node.
+        node: String,
+    },
+    /// Removing a node's marks failed, and will be repeated.
+    #[non_exhaustive]
+    RestoreFailed {
+        /// The instance.
+        instance_id: String,
+        /// The error and its causes.
+        error: String,
+        /// How many attempts in a row have failed.
+        failures: u32,
+    },
+    /// A source began to fail. [`Health`](crate::Health) has its current state.
+    #[non_exhaustive]
+    SourceFailed {
+        /// The source's name.
+        source: Arc<str>,
+        /// The error and its causes.
+        error: String,
+    },
+    /// The store's counts, every few minutes.
+    Statistics(Statistics),
+}
+
+/// A step of a handler's work.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Step {
+    /// The instance's node was found.
+    NodeFound(Arc<NodeInfo>),
+    /// The node carries the marks for this action.
+    Marked(Action),
+    /// The cluster refused a mark; the work goes on without it.
+    MarkRefused {
+        /// The taint's, label's or annotation's key, or `cordon`.
+        mark: String,
+        /// The cluster's answer.
+        reason: String,
+    },
+    /// The pods on the node when the work began, sorted by name.
+    PodsFound(Vec<PodRef>),
+    /// A pod was asked to leave.
+    PodLeaving {
+        /// The pod.
+        pod: PodRef,
+        /// How it was asked.
+        exit: PodExit,
+    },
+    /// A pod has left.
+    PodGone(PodRef),
+    /// The pods that cannot leave now, whenever that set changes. Empty when none is held any more.
+    Blocked(Vec<Blocker>),
+    /// The drain has run for the node grace period. It goes on.
+    Overdue {
+        /// For how long it has run.
+        after: Duration,
+        /// The pods that have yet to leave.
+        pods_left: Vec<PodRef>,
+    },
+}
+
+/// A node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NodeInfo {
+    /// Its name.
+    pub name: String,
+    /// Its UID.
+    pub uid: String,
+    /// Its provider ID, or empty.
+    pub provider_id: String,
+    /// Its labels.
+    pub labels: BTreeMap<String, String>,
+}
+
+/// A pod.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct PodRef {
+    /// Its namespace.
+    pub namespace: Arc<str>,
+    /// Its name.
+    pub name: Arc<str>,
+    /// Its UID.
+    pub uid: Arc<str>,
+    /// Its labels.
+    #[serde(skip)]
+    pub labels: Arc<BTreeMap<String, String>>,
+    /// The work leaves it on the node.
+    pub stays: bool,
+}
+
+impl fmt::Display for PodRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+/// How a pod was asked to leave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum PodExit {
+    /// Through the Eviction API, which honours disruption budgets.
+    Evicted,
+    /// Not at all: this is a dry run.
+    DryRun,
+}
+
+/// Why a pod cannot leave now.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Blocker {
+    /// The pod.
+    pub pod: PodRef,
+    /// The disruption budget that holds it, if one does and its name is known.
+    pub budget: Option<String>,
+    /// The cause, in words. It may hold outside text.
+    pub reason: String,
+}
+
+impl Blocker {
+    /// Describes a held pod.
+    pub fn new(pod: PodRef, budget: Option<String>, reason: impl Into<String>) -> Self {
+        Self {
+            pod,
+            budget,
+            reason: reason.into(),
+        }
+    }
+}
+
+type Stamped = Arc<(Timestamp, Progress)>;
+
+/// One observer's copy of the stream. An observer that falls 65,536 items behind misses newer ones.
+#[derive(Debug)]
+pub struct Subscription(mpsc::Receiver<Stamped>);
+
+impl Subscription {
+    /// The next item and when it happened; `None` once the engine has stopped and all were read.
+    pub async fn next(&mut self) -> Option<Arc<(Timestamp, Progress)>> {
+        self.0.recv().await
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Publisher(Arc<Mutex<Vec<mpsc::Sender<Stamped>>>>);
+
+impl Publisher {
+    pub(crate) fn subscribe(&self) -> Subscription {
+        let (sender, receiver) = mpsc::channel(BACKLOG);
+        self.observers().push(sender);
+        Subscription(receiver)
+    }
+
+    pub(crate) fn publish(&self, progress: Progress) {
+        let item = Arc::new((Timestamp::now(), progress));
+        for observer in self.observers().iter() {
+            // A full or closed observer must never hold up a drain.
+            let _ = observer.try_send(item.clone());
+        }
+    }
+
+    pub(crate) fn close(&self) {
+        self.observers().clear();
+    }
+
+    fn observers(&self) -> std::sync::MutexGuard<'_, Vec<mpsc::Sender<Stamped>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
