@@ -1,0 +1,138 @@
+//! Evicts one pod, for as long as that takes.
+
+use super::{Drainer, gate::Gate};
+use crate::{
+    Error,
+    api::{Call, Priority},
+    model::Pod,
+};
+use http::Method;
+use nth_core::{Backoff, Blocker, PodExit};
+use serde_json::json;
+use std::{sync::Arc, time::Duration};
+use tokio::sync::mpsc;
+
+/// What an eviction tells its drain.
+pub(super) enum News {
+    /// It was refused and will be tried again. An outage gives no blocker: the source's health covers that.
+    Refused(Option<Blocker>),
+    /// It is over: the pod was asked to leave, or is leaving or gone by other means.
+    Over(Option<PodExit>),
+}
+
+pub(super) struct Eviction {
+    pub drainer: Arc<Drainer>,
+    pub pod: Arc<Pod>,
+    pub grace_seconds: Option<u32>,
+    pub priority: Priority,
+    pub news: mpsc::Sender<(Arc<str>, News)>,
+}
+
+impl Eviction {
+    pub async fn run(self) {
+        let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(3));
+        let mut gate = None::<Arc<Gate>>;
+        let exit = loop {
+            let error = match self.attempt(gate.as_deref()).await {
+                Ok(()) => break Some(PodExit::Evicted),
+                // A namespace's deletion removes its pods.
+                Err(error)
+                    if error.code() == Some(404)
+                        || error.cause("NamespaceTerminating").is_some() =>
+                {
+                    break None;
+                }
+                Err(error) => error,
+            };
+            let budget = error
+                .cause("DisruptionBudget")
+                .filter(|_| error.code() == Some(429))
+                .map(budget_name);
+            self.tell(News::Refused(self.blocker(&error, budget))).await;
+            gate = match budget {
+                Some(name) if gate.as_ref().is_some_and(|gate| gate.budget == name) => gate,
+                Some(name) => Some(self.drainer.gates.of(
+                    &self.drainer.cluster,
+                    &self.pod.namespace,
+                    name,
+                )),
+                None => {
+                    tokio::time::sleep(backoff.next_delay()).await;
+                    None
+                }
+            };
+        };
+        self.tell(News::Over(exit)).await;
+    }
+
+    async fn attempt(&self, gate: Option<&Gate>) -> Result<(), Error> {
+        let Some(gate) = gate else {
+            return self.send().await;
+        };
+        let _head_of_line = gate.line.acquire(self.priority).await;
+        let version = gate.opening().await;
+        let result = self.send().await;
+        gate.tried(
+            version,
+            result
+                .as_ref()
+                .is_err_and(|error| error.code() != Some(404)),
+        );
+        result
+    }
+
+    async fn send(&self) -> Result<(), Error> {
+        let pod = &self.pod;
+        // The UID keeps a StatefulSet pod's namesake on another node from being hit.
+        let call = Call::write(
+            "create pods/eviction",
+            Method::POST,
+            format!("{}/eviction", pod.path()),
+            &json!({
+                "apiVersion": "policy/v1",
+                "kind": "Eviction",
+                "metadata": { "name": pod.name, "namespace": pod.namespace },
+                "deleteOptions": { "preconditions": { "uid": pod.uid }, "gracePeriodSeconds": self.grace_seconds },
+            }),
+        );
+        self.drainer
+            .cluster
+            .send(&call, self.priority)
+            .await
+            .map(drop)
+    }
+
+    fn blocker(&self, error: &Error, budget: Option<&str>) -> Option<Blocker> {
+        let reason = match error {
+            _ if budget.is_some() => "its disruption budget allows no disruption now",
+            Error::Refused {
+                code: 400..=408 | 410..=428 | 500,
+                message,
+                ..
+            } => message,
+            // Admission webhooks also use 429 to hold a pod.
+            Error::Refused {
+                code: 429, message, ..
+            } if message.contains("webhook") => message,
+            _ => return None,
+        };
+        Some(Blocker::new(
+            self.pod.reference(),
+            budget.filter(|name| !name.is_empty()).map(str::to_owned),
+            reason,
+        ))
+    }
+
+    async fn tell(&self, news: News) {
+        // The drain may have ended.
+        let _ = self.news.send((self.pod.uid.clone(), news)).await;
+    }
+}
+
+/// The API server names the budget only in prose: "The disruption budget NAME needs …".
+fn budget_name(cause: &str) -> &str {
+    let after = cause
+        .split_once("disruption budget ")
+        .map_or("", |(_, after)| after);
+    after.split_whitespace().next().unwrap_or_default()
+}

@@ -1,0 +1,95 @@
+//! What can go wrong with the cluster.
+
+use nth_core::BoxError;
+
+/// A failed step, with its cause.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// There are no usable credentials.
+    #[error("cannot use {origin}")]
+    #[non_exhaustive]
+    Credentials {
+        /// Where they were looked for.
+        origin: String,
+        /// Why they will not do.
+        source: BoxError,
+    },
+    /// The API server gave no answer, or none that could be read.
+    #[error("cannot {call}: no usable answer from the API server")]
+    #[non_exhaustive]
+    Unreachable {
+        /// What was asked, such as `patch nodes`.
+        call: &'static str,
+        /// The cause.
+        source: BoxError,
+    },
+    /// The API server answered with an error.
+    #[error("cannot {call}: the API server answered {code}: {message}")]
+    #[non_exhaustive]
+    Refused {
+        /// What was asked, such as `patch nodes`.
+        call: &'static str,
+        /// The HTTP status.
+        code: u16,
+        /// The server's message.
+        message: String,
+        /// The reason and message of the first cause in the server's details.
+        cause: Option<(String, String)>,
+    },
+    /// No node has the configured name.
+    #[error("no node is named {0:?} or has that hostname label; check NODE_NAME")]
+    NoSuchNode(String),
+    /// The instance's Node object was deleted or replaced while it was being marked.
+    #[error("the Node of {0} was deleted or replaced while it was being marked")]
+    NodeReplaced(String),
+    /// The settings forbid draining some of the node's pods, so none is evicted.
+    #[error("cannot drain {node}: {reasons}")]
+    #[non_exhaustive]
+    Undrainable {
+        /// The node.
+        node: String,
+        /// Each pod, and the setting that protects it.
+        reasons: String,
+    },
+}
+
+impl Error {
+    pub(crate) fn code(&self) -> Option<u16> {
+        match self {
+            Self::Refused { code, .. } => Some(*code),
+            _ => None,
+        }
+    }
+
+    /// The message of the server's cause, if it has this reason.
+    pub(crate) fn cause(&self, reason: &str) -> Option<&str> {
+        match self {
+            Self::Refused {
+                cause: Some((found, message)),
+                ..
+            } if found == reason => Some(message),
+            _ => None,
+        }
+    }
+
+    /// Whether the same call may well succeed in a moment.
+    pub(crate) fn is_transient(&self) -> bool {
+        matches!(
+            self,
+            Self::Unreachable { .. }
+                | Self::Refused {
+                    code: 408 | 409 | 410 | 429 | 500..,
+                    ..
+                }
+        )
+    }
+}
+
+/// Turns "not found" into `None`.
+pub(crate) fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(error) if error.code() == Some(404) => Ok(None),
+        other => other.map(Some),
+    }
+}

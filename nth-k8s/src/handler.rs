@@ -1,0 +1,164 @@
+//! The steps taken on a node, in their one order: find, mark, drain, record.
+
+use crate::{
+    Cluster, DrainSettings, Error, MarkSettings, Nodes,
+    api::Priority,
+    drain::{Drain, Drainer, Ending},
+    marks::{Draft, Marker},
+    model::Node,
+};
+use async_trait::async_trait;
+use nth_core::{
+    Action, BoxError, EventRecord, Handler, InterruptionEvent, Job, Outcome, Step, Undo, Work,
+};
+use std::{sync::Arc, time::Duration};
+
+/// After this a launch action goes back to its source, which checks that the instance still exists.
+const LAUNCH_WAIT: Duration = Duration::from_secs(15 * 60);
+
+/// Marks, drains and restores nodes.
+pub struct NodeHandler {
+    nodes: Nodes,
+    marker: Marker,
+    drainer: Arc<Drainer>,
+}
+
+impl NodeHandler {
+    /// A handler for these nodes. Call it inside a tokio runtime.
+    pub fn new(cluster: &Cluster, nodes: Nodes, marks: MarkSettings, drain: DrainSettings) -> Self {
+        let drainer = Arc::new(Drainer::new(cluster, nodes.clone(), drain));
+        Self {
+            marker: Marker::new(nodes.clone(), marks),
+            nodes,
+            drainer,
+        }
+    }
+
+    async fn find(&self, event: &InterruptionEvent) -> Result<Option<Arc<Node>>, Error> {
+        self.nodes
+            .find(&event.instance_id, &event.instance.local_hostname)
+            .await
+    }
+
+    async fn act(&self, job: &mut Job) -> Result<Outcome, Error> {
+        let Some(event) = job.work().event().cloned() else {
+            return Ok(Outcome::Done);
+        };
+        let Some(mut node) = self.find(&event).await? else {
+            return Ok(Outcome::NodeAbsent);
+        };
+        job.report(Step::NodeFound(node.info()));
+        let mut drain = None::<Drain>;
+        let mut marked_for = None;
+        loop {
+            let work = job.work();
+            if work.action < Action::Taint {
+                return Ok(Outcome::Done);
+            }
+            let shared_job = &*job;
+            let Some(marked) = self
+                .marker
+                .mark(node, &work, |step| shared_job.report(step))
+                .await?
+            else {
+                // The copy may have been of a Node that was since registered anew.
+                return self
+                    .nodes
+                    .confirm_absent(&event)
+                    .await
+                    .map(|()| Outcome::NodeAbsent);
+            };
+            node = marked;
+            if marked_for.replace(work.action) != Some(work.action) {
+                job.report(Step::Marked(work.action));
+            }
+            let outcome = if work.action == Action::Drain {
+                let drain =
+                    drain.get_or_insert_with(|| Drain::new(self.drainer.clone(), &node, &work));
+                match drain.run(&work, job).await? {
+                    Ending::WorkChanged => continue,
+                    Ending::Finished(outcome) => outcome,
+                }
+            } else {
+                self.drainer.report_staying(&node, job).await;
+                Outcome::Done
+            };
+            self.finish(node, &work).await?;
+            return Ok(outcome);
+        }
+    }
+
+    async fn finish(&self, node: Arc<Node>, work: &Work) -> Result<(), Error> {
+        let note_done = |draft: &mut Draft| {
+            for (record, _) in work
+                .events
+                .iter()
+                .filter(|(_, action)| *action >= Action::Taint)
+            {
+                draft.record.note(record).done = true;
+            }
+        };
+        self.marker
+            .edit(node, Priority::by(work.deadline), note_done)
+            .await
+            .map(drop)
+    }
+}
+
+#[async_trait]
+impl Handler for NodeHandler {
+    async fn handle(&self, mut job: Job) -> Result<Outcome, BoxError> {
+        Ok(self.act(&mut job).await?)
+    }
+
+    async fn await_ready(&self, mut job: Job) -> Result<Outcome, BoxError> {
+        let Some(event) = job.work().event().cloned() else {
+            return Ok(Outcome::Done);
+        };
+        let ready = self
+            .nodes
+            .ready(&event.instance_id, &event.instance.local_hostname);
+        let Ok(node) = tokio::time::timeout(LAUNCH_WAIT, ready).await else {
+            return Ok(Outcome::NodeAbsent);
+        };
+        job.report(Step::NodeFound(node?.info()));
+        Ok(Outcome::Done)
+    }
+
+    async fn record(&self, records: Vec<EventRecord>) -> Result<Outcome, BoxError> {
+        let Some(first) = records.first() else {
+            return Ok(Outcome::Done);
+        };
+        let Some(node) = self.find(&first.event).await? else {
+            return Ok(Outcome::NodeAbsent);
+        };
+        let note = |draft: &mut Draft| {
+            for record in &records {
+                draft.record.note(record);
+            }
+        };
+        // The source forgets an event once this succeeds, so memory alone will not do for open work.
+        let written = if records.iter().all(|record| record.done) {
+            self.marker.edit(node, Priority::Routine, note).await?
+        } else {
+            self.marker.write(node, Priority::Mark, true, note).await?
+        };
+        if written.is_some() {
+            return Ok(Outcome::Done);
+        }
+        self.nodes.confirm_absent(&first.event).await?;
+        Ok(Outcome::NodeAbsent)
+    }
+
+    async fn undo(&self, undo: Undo) -> Result<Option<String>, BoxError> {
+        let Some(node) = self.nodes.find(&undo.instance_id, "").await? else {
+            return Ok(None);
+        };
+        // Only the metadata service goes on listing an event that is over.
+        let remember_ignored = self.nodes.is_named();
+        let mut restored = false;
+        let change = |draft: &mut Draft| restored = draft.undo(&undo, remember_ignored);
+        let node = self.marker.edit(node, Priority::Routine, change).await?;
+        Ok(node.filter(|_| restored).map(|node| node.name.to_string()))
+    }
+}

@@ -1,0 +1,97 @@
+//! Kubernetes objects, cut down to the fields that nth needs so that a large cluster fits in little memory.
+
+mod budget;
+mod node;
+mod pod;
+
+pub(crate) use budget::Budget;
+pub(crate) use node::{Node, Taint};
+pub(crate) use pod::{OwnerKind, Phase, Pod};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+use std::{collections::BTreeMap, sync::Arc};
+
+/// A resource version. The API server's are decimal counters, so later ones are greater.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Version(pub u64);
+
+impl<'de> Deserialize<'de> for Version {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(
+            String::deserialize(deserializer)?
+                .parse()
+                .unwrap_or_default(),
+        ))
+    }
+}
+
+/// Labels kept as JSON text, a fraction of the size of a map, and parsed when needed.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Labels(pub Arc<str>);
+
+impl<'de> Deserialize<'de> for Labels {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(
+            Box::<RawValue>::deserialize(deserializer)?.get().into(),
+        ))
+    }
+}
+
+impl Labels {
+    pub fn parse(&self) -> BTreeMap<String, String> {
+        serde_json::from_str(&self.0).unwrap_or_default()
+    }
+
+    pub fn get(&self, key: &str) -> Option<String> {
+        self.0
+            .contains(key)
+            .then(|| self.parse().remove(key))
+            .flatten()
+    }
+}
+
+/// `A` picks the annotations that matter for the kind of object.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Meta<A: Default> {
+    name: Arc<str>,
+    namespace: Arc<str>,
+    uid: Arc<str>,
+    resource_version: Version,
+    generation: i64,
+    labels: Labels,
+    annotations: A,
+    owner_references: Vec<OwnerReference>,
+    deletion_timestamp: Option<Timestamp>,
+}
+
+#[derive(Default, Deserialize)]
+struct NoAnnotations {}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct OwnerReference {
+    api_version: String,
+    kind: String,
+    name: Arc<str>,
+    controller: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Condition {
+    #[serde(rename = "type")]
+    kind: String,
+    status: String,
+    last_transition_time: Option<Timestamp>,
+}
+
+/// Since when the Ready condition has been True, if it is.
+fn ready_since(conditions: &[Condition]) -> Option<Timestamp> {
+    let ready = conditions
+        .iter()
+        .find(|condition| condition.kind == "Ready" && condition.status == "True")?;
+    Some(ready.last_transition_time.unwrap_or_default())
+}

@@ -1,0 +1,181 @@
+//! A Node.
+
+use super::{Condition, Labels, Meta, ready_since};
+use crate::api::Mirrored;
+use jiff::Timestamp;
+use nth_core::NodeInfo;
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+
+const EKSCTL_INSTANCE_ID: &str = "alpha.eksctl.io/instance-id";
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(from = "ApiNode")]
+pub(crate) struct Node {
+    pub name: Arc<str>,
+    pub uid: Arc<str>,
+    pub version: u64,
+    pub provider_id: String,
+    /// From the provider ID, else the eksctl label; empty if neither names an instance.
+    pub instance_id: Arc<str>,
+    pub labels: Labels,
+    pub unschedulable: bool,
+    pub taints: Vec<Taint>,
+    /// The text of our annotation.
+    pub record: Option<String>,
+    pub boot_id: String,
+    pub ready_since: Option<Timestamp>,
+    groups: Vec<Arc<str>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Taint {
+    pub key: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub value: String,
+    pub effect: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_added: Option<String>,
+}
+
+impl Node {
+    /// The mirror's group of nodes that carry our annotation.
+    pub const RECORDED: &str = "/recorded";
+
+    pub fn info(&self) -> Arc<NodeInfo> {
+        let mut info = NodeInfo::default();
+        info.name = self.name.to_string();
+        info.uid = self.uid.to_string();
+        info.provider_id = self.provider_id.clone();
+        info.labels = self.labels.parse();
+        Arc::new(info)
+    }
+}
+
+impl Mirrored for Node {
+    const WATCH: (&str, &str) = ("watch nodes", "listing nodes at intervals instead");
+
+    fn uid(&self) -> &Arc<str> {
+        &self.uid
+    }
+
+    fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// Its instance id or, if it has none, its name.
+    fn groups(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.groups.iter()
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ApiNode {
+    metadata: Meta<Annotations>,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+struct Annotations {
+    #[serde(rename = "aws-node-termination-handler/state")]
+    record: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    #[serde(rename = "providerID")]
+    provider_id: String,
+    unschedulable: bool,
+    taints: Vec<Taint>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    conditions: Vec<Condition>,
+    node_info: SystemInfo,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct SystemInfo {
+    #[serde(rename = "bootID")]
+    boot_id: String,
+}
+
+impl From<ApiNode> for Node {
+    fn from(
+        ApiNode {
+            metadata,
+            spec,
+            status,
+        }: ApiNode,
+    ) -> Self {
+        let provided = spec
+            .provider_id
+            .rsplit('/')
+            .next()
+            .filter(|id| id.starts_with("i-"))
+            .map(str::to_owned);
+        let instance_id: Arc<str> = provided
+            .or_else(|| metadata.labels.get(EKSCTL_INSTANCE_ID))
+            .unwrap_or_default()
+            .into();
+        let mut groups = vec![
+            if instance_id.is_empty() {
+                &metadata.name
+            } else {
+                &instance_id
+            }
+            .clone(),
+        ];
+        groups.extend(
+            metadata
+                .annotations
+                .record
+                .as_ref()
+                .map(|_| Self::RECORDED.into()),
+        );
+        Self {
+            name: metadata.name,
+            uid: metadata.uid,
+            version: metadata.resource_version.0,
+            provider_id: spec.provider_id,
+            instance_id,
+            labels: metadata.labels,
+            unschedulable: spec.unschedulable,
+            taints: spec.taints,
+            record: metadata.annotations.record,
+            boot_id: status.node_info.boot_id,
+            ready_since: ready_since(&status.conditions),
+            groups,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn the_instance_id_comes_from_any_provider_id_form_then_the_label() {
+        let cases = [
+            ("aws:///us-east-1a/i-0a", "i-0a"),
+            ("aws:////i-0a", "i-0a"),
+            ("i-0a", "i-0a"),
+            ("aws:///us-east-1a/fargate-10-0-0-1", "i-label"),
+            ("", "i-label"),
+        ];
+        for (provider_id, expected) in cases {
+            let json = json!({"metadata": {"labels": {EKSCTL_INSTANCE_ID: "i-label"}}, "spec": {"providerID": provider_id}});
+            let node: Node = serde_json::from_str(&json.to_string()).unwrap();
+            assert_eq!(&*node.instance_id, expected);
+            assert_eq!(node.ready_since, None, "no Ready condition is not ready");
+        }
+    }
+}

@@ -1,0 +1,340 @@
+//! Finds an instance's node.
+
+use crate::{
+    Cluster, Error,
+    api::{Call, Mirror, Mirrored, Priority, escape},
+    error::found,
+    lock,
+    model::Node,
+};
+use nth_core::InterruptionEvent;
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+const READY_POLL: Duration = Duration::from_millis(500);
+/// How long a look-up waits for the index at start, before it lists the nodes itself.
+const FIRST_SYNC: Duration = Duration::from_secs(10);
+
+/// The nodes that a handler acts on. Clones share one index.
+#[derive(Clone)]
+pub struct Nodes {
+    pub(crate) cluster: Cluster,
+    scope: Scope,
+}
+
+#[derive(Clone)]
+enum Scope {
+    Named(Arc<str>),
+    Indexed(Arc<Index>),
+}
+
+struct Index {
+    mirror: Arc<Mirror<Node>>,
+    /// The latest full list. It stands in for the mirror where nodes may not be watched.
+    listing: Mutex<Option<Arc<Listing>>>,
+    listing_turn: tokio::sync::Mutex<()>,
+}
+
+struct Listing {
+    began: Instant,
+    took: Duration,
+    by_group: HashMap<Arc<str>, Vec<Arc<Node>>>,
+}
+
+fn list_nodes() -> Call {
+    Call::get("list nodes", "/api/v1/nodes")
+}
+
+pub(crate) fn node_path(name: &str) -> String {
+    format!("/api/v1/nodes/{}", escape(name))
+}
+
+impl Nodes {
+    /// One node, by its name or hostname label, whatever instance an event names. It
+    /// makes no request until there is work.
+    pub fn named(cluster: &Cluster, name: impl Into<String>) -> Self {
+        Self {
+            cluster: cluster.clone(),
+            scope: Scope::Named(name.into().into()),
+        }
+    }
+
+    /// Every node, by instance id, from an index that a watch keeps current.
+    /// Call it inside a tokio runtime.
+    pub fn indexed(cluster: &Cluster) -> Self {
+        let mirror = Mirror::start(cluster, list_nodes());
+        let index = Index {
+            mirror,
+            listing: Mutex::default(),
+            listing_turn: tokio::sync::Mutex::default(),
+        };
+        Self {
+            cluster: cluster.clone(),
+            scope: Scope::Indexed(Arc::new(index)),
+        }
+    }
+
+    pub(crate) fn is_named(&self) -> bool {
+        matches!(self.scope, Scope::Named(_))
+    }
+
+    pub(crate) async fn get(
+        &self,
+        name: &str,
+        priority: Priority,
+    ) -> Result<Option<Arc<Node>>, Error> {
+        found(
+            self.cluster
+                .fetch(&Call::get("get nodes", node_path(name)), priority)
+                .await,
+        )
+    }
+
+    /// The index's copy of the node, if that is the later one.
+    pub(crate) fn latest(&self, node: Arc<Node>) -> Arc<Node> {
+        let Scope::Indexed(index) = &self.scope else {
+            return node;
+        };
+        let mut indexed = index.members(&node.instance_id).into_iter().flatten();
+        indexed
+            .find(|other| other.uid == node.uid && other.version > node.version)
+            .unwrap_or(node)
+    }
+
+    /// The instance's node, perhaps from the index. `None` only once a fresh list has none either.
+    pub(crate) async fn find(
+        &self,
+        instance_id: &str,
+        dns_name: &str,
+    ) -> Result<Option<Arc<Node>>, Error> {
+        let index = match &self.scope {
+            Scope::Named(name) => return self.by_name(name).await.map(Some),
+            Scope::Indexed(index) => index,
+        };
+        let asked = Instant::now();
+        let _ = timeout(FIRST_SYNC, index.mirror.settled()).await;
+        if let Some(node) = index.members(instance_id).and_then(newest) {
+            return Ok(Some(node));
+        }
+        if let Some(node) = self.by_dns_name(instance_id, dns_name).await? {
+            return Ok(Some(node));
+        }
+        let listing = self.listing_since(index, asked).await?;
+        Ok(listing
+            .by_group
+            .get(instance_id)
+            .cloned()
+            .and_then(newest)
+            .or_else(|| listing.by_hostname(dns_name)))
+    }
+
+    /// After a node vanished under a patch: fails, so that the work is tried again, unless
+    /// a fresh list has no node for the instance.
+    pub(crate) async fn confirm_absent(&self, event: &InterruptionEvent) -> Result<(), Error> {
+        let replaced = match &self.scope {
+            Scope::Named(_) => true,
+            Scope::Indexed(index) => self
+                .listing_since(index, Instant::now())
+                .await?
+                .by_group
+                .contains_key(&*event.instance_id),
+        };
+        if replaced {
+            Err(Error::NodeReplaced(event.instance_id.clone()))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Waits until the instance has a node whose Ready condition is True.
+    pub(crate) async fn ready(
+        &self,
+        instance_id: &str,
+        dns_name: &str,
+    ) -> Result<Arc<Node>, Error> {
+        let mut changes = self.changes(instance_id);
+        let mut name = None::<Arc<str>>;
+        loop {
+            let watched = self.mirror().and_then(|mirror| mirror.group(instance_id));
+            let wait = if watched.is_some() {
+                Duration::MAX
+            } else {
+                READY_POLL
+            };
+            let node = match (watched, &name) {
+                (Some(watched), _) => newest(watched.items),
+                (None, Some(name)) => self.get(name, Priority::Routine).await?,
+                (None, None) => match self.find(instance_id, dns_name).await? {
+                    Some(node) => self.get(&node.name, Priority::Routine).await?,
+                    None => None,
+                },
+            };
+            let node = node.filter(|node| self.is_named() || *node.instance_id == *instance_id);
+            name = node.as_ref().map(|node| node.name.clone());
+            if let Some(node) = node.filter(|node| node.ready_since.is_some()) {
+                return Ok(node);
+            }
+            wait_for_change(&mut changes, wait).await;
+        }
+    }
+
+    /// The nodes that may carry a record, and how soon to ask again if nothing signals a change.
+    pub(crate) async fn recorded(&self) -> Result<(Vec<Arc<Node>>, Duration), Error> {
+        let index = match &self.scope {
+            Scope::Named(name) => return Ok((vec![self.by_name(name).await?], Duration::MAX)),
+            Scope::Indexed(index) => index,
+        };
+        index.mirror.settled().await;
+        if let Some(watched) = index.mirror.group(Node::RECORDED) {
+            *lock(&index.listing) = None;
+            return Ok((watched.items, Duration::from_secs(60)));
+        }
+        let listing = self.listing_since(index, Instant::now()).await?;
+        let nodes = listing
+            .by_group
+            .get(Node::RECORDED)
+            .cloned()
+            .unwrap_or_default();
+        Ok((
+            nodes,
+            (listing.took * 50).clamp(Duration::from_secs(5), Duration::from_secs(60)),
+        ))
+    }
+
+    pub(crate) fn changes(&self, group: &str) -> Option<tokio::sync::watch::Receiver<()>> {
+        self.mirror().map(|mirror| mirror.changes(group))
+    }
+
+    fn mirror(&self) -> Option<&Mirror<Node>> {
+        match &self.scope {
+            Scope::Named(_) => None,
+            Scope::Indexed(index) => Some(&index.mirror),
+        }
+    }
+
+    async fn by_name(&self, name: &str) -> Result<Arc<Node>, Error> {
+        if let Some(node) = self.get(name, Priority::Mark).await? {
+            return Ok(node);
+        }
+        for hostname in [name, short(name)]
+            .into_iter()
+            .filter(|hostname| hostname.len() <= 63)
+        {
+            let call = list_nodes().query(
+                "labelSelector",
+                format!("kubernetes.io/hostname={hostname}"),
+            );
+            if let [node] = &self.cluster.list(&call, Priority::Mark).await?.items[..] {
+                return Ok(Arc::clone(node));
+            }
+        }
+        Err(Error::NoSuchNode(name.to_owned()))
+    }
+
+    /// One small read that usually spares a list. The name counts only if the instance id agrees.
+    async fn by_dns_name(
+        &self,
+        instance_id: &str,
+        dns_name: &str,
+    ) -> Result<Option<Arc<Node>>, Error> {
+        if dns_name.is_empty() {
+            return Ok(None);
+        }
+        Ok(self
+            .get(dns_name, Priority::Mark)
+            .await?
+            .filter(|node| *node.instance_id == *instance_id))
+    }
+
+    /// A full list that began at `asked` or later. Callers share one, and lists are
+    /// spaced by their own cost, so that a big cluster is not listed without pause.
+    async fn listing_since(&self, index: &Index, asked: Instant) -> Result<Arc<Listing>, Error> {
+        let _turn = index.listing_turn.lock().await;
+        let previous = lock(&index.listing).clone();
+        if let Some(previous) = previous {
+            if previous.began >= asked {
+                return Ok(previous);
+            }
+            let pause =
+                (previous.took * 4).clamp(Duration::from_millis(250), Duration::from_secs(10));
+            sleep_until(previous.began + pause).await;
+        }
+        let began = Instant::now();
+        let mut by_group = HashMap::<_, Vec<_>>::new();
+        let add = |node: Node| {
+            let node = Arc::new(node);
+            node.groups().for_each(|group| {
+                by_group
+                    .entry(group.clone())
+                    .or_default()
+                    .push(node.clone())
+            });
+        };
+        self.cluster
+            .list_each(&list_nodes(), Priority::Mark, add)
+            .await?;
+        let listing = Arc::new(Listing {
+            began,
+            took: began.elapsed(),
+            by_group,
+        });
+        *lock(&index.listing) = Some(listing.clone());
+        Ok(listing)
+    }
+}
+
+impl Index {
+    fn members(&self, group: &str) -> Option<Vec<Arc<Node>>> {
+        let listed = || lock(&self.listing).as_ref()?.by_group.get(group).cloned();
+        self.mirror
+            .group(group)
+            .map(|watched| watched.items)
+            .or_else(listed)
+    }
+}
+
+impl Listing {
+    /// For clusters with no provider IDs. A node that names any instance is never matched by name.
+    fn by_hostname(&self, dns_name: &str) -> Option<Arc<Node>> {
+        let anonymous = self
+            .by_group
+            .values()
+            .flatten()
+            .filter(|node| node.instance_id.is_empty());
+        let is_named =
+            |name: &str| !dns_name.is_empty() && [dns_name, short(dns_name)].contains(&name);
+        let mut named = anonymous.filter(|node| {
+            is_named(&node.name)
+                || node
+                    .labels
+                    .get("kubernetes.io/hostname")
+                    .is_some_and(|name| is_named(&name))
+        });
+        named.next().cloned()
+    }
+}
+
+/// An instance that registered again under another name leaves a dead Node behind.
+fn newest(nodes: Vec<Arc<Node>>) -> Option<Arc<Node>> {
+    nodes
+        .into_iter()
+        .max_by_key(|node| (node.ready_since, node.version))
+}
+
+fn short(hostname: &str) -> &str {
+    hostname.split('.').next().unwrap_or(hostname)
+}
+
+pub(crate) async fn wait_for_change(
+    changes: &mut Option<tokio::sync::watch::Receiver<()>>,
+    at_most: Duration,
+) {
+    match changes {
+        Some(changes) => drop(timeout(at_most, changes.changed()).await),
+        None => sleep(at_most).await,
+    }
+}
