@@ -13,7 +13,7 @@ use tokio::sync::watch;
 
 /// Acts on instances. Every method must be idempotent: after an error or a panic it is
 /// called again with back-off, and its future may be dropped at shutdown.
-#[cfg_attr(any(test, feature = "mock"), mockall::automock)]
+#[cfg_attr(feature = "mock", mockall::automock)]
 #[async_trait]
 pub trait Handler: Send + Sync {
     /// Carries out the job's action. It never runs twice at once for one instance.

@@ -36,7 +36,7 @@ pub use policy::{Action, Policy};
 pub use progress::{Blocker, NodeInfo, PodExit, PodRef, Progress, Step, Subscription};
 pub use tokio_util::sync::CancellationToken;
 
-#[cfg(any(test, feature = "mock"))]
+#[cfg(feature = "mock")]
 pub use {
     handler::MockHandler,
     monitor::{MockMonitor, MockReceipt},

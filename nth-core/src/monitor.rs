@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 
 /// A source of interruption events.
-#[cfg_attr(any(test, feature = "mock"), mockall::automock)]
+#[cfg_attr(feature = "mock", mockall::automock)]
 #[async_trait]
 pub trait Monitor: Send + Sync {
     /// A fixed name for logs, metrics and readiness, such as `SPOT_ITN_MONITOR`.
@@ -35,7 +35,7 @@ pub trait Monitor: Send + Sync {
 ///
 /// It lives for as long as the event's work does. Dropped unsettled, it must
 /// leave the event with the source, to be delivered again.
-#[cfg_attr(any(test, feature = "mock"), mockall::automock)]
+#[cfg_attr(feature = "mock", mockall::automock)]
 #[async_trait]
 pub trait Receipt: Send + Sync {
     /// The event needs nothing more. Called again, with back-off, until it succeeds.
