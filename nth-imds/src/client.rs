@@ -2,7 +2,7 @@
 
 use crate::{
     Error, Identity, Settings,
-    http::{Http, Method},
+    http::{Http, Method, lookout::Lookout},
     identity::IdentityCache,
     parse::Unreadable,
     schedule::Grid,
@@ -51,6 +51,20 @@ impl Client {
 
     pub(crate) fn grid(&self) -> Grid {
         self.0.grid
+    }
+
+    /// Watches at the spot interval for an item that is absent now.
+    pub(crate) async fn lookout(&self, path: &str) -> Option<Lookout> {
+        let Shared {
+            http,
+            tokens,
+            grid,
+            settings,
+            ..
+        } = &*self.0;
+        let token = tokens.current(http).await;
+        let header = token.as_deref().map(|token| (token::HEADER, token));
+        http.lookout(path, header, *grid, settings.spot_interval)
     }
 
     /// The item at a path, or `None` if there is none.

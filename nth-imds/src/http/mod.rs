@@ -4,6 +4,7 @@
 //! client's connection tasks and layers cost too much: see `docs/performance.md`.
 
 mod endpoint;
+pub(crate) mod lookout;
 pub(crate) mod response;
 
 use crate::{Error, parse::Unreadable};

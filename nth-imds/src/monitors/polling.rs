@@ -1,9 +1,9 @@
 //! Polls one item for ever, and tells the sink what it says.
 
-use crate::{Client, Error, Identity};
+use crate::{Client, Error, Identity, http::lookout::Lookout};
 use nth_core::{BoxError, InterruptionEvent, Sink};
 use std::time::Duration;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 /// The fastest pace while a source fails: metadata shares its packet allowance with DNS.
 const INTERVAL_WHILE_FAILING: Duration = Duration::from_secs(2);
@@ -27,42 +27,48 @@ pub(super) enum Reading {
 pub(super) trait Source: Sync {
     fn read(&self, identity: &Identity) -> impl Future<Output = Result<Reading, Error>> + Send;
 
-    fn is_urgent(&self, _identity: &Identity) -> bool {
-        false
+    /// The path to poll at the spot interval, if any. A 404 from it must mean "no events".
+    fn urgent_path(&self, _identity: &Identity) -> Option<&'static str> {
+        None
     }
 }
 
 pub(super) async fn run(source: &impl Source, client: &Client, sink: Sink) -> Result<(), BoxError> {
     let settings = client.settings();
-    let mut reporter = Reporter {
+    let mut poller = Poller {
         client,
         sink,
         last_standing: None,
         last_over: Vec::new(),
     };
     loop {
-        let mut interval = settings.poll_interval;
+        let mut urgent_path = None;
         let result = async {
             let identity = client.identity().await?;
-            if source.is_urgent(&identity) {
-                interval = settings.spot_interval;
-            }
-            reporter
+            urgent_path = source.urgent_path(&identity);
+            poller
                 .report(&identity, source.read(&identity).await?)
                 .await
-        };
-        match result.await {
-            Ok(()) => reporter.sink.health().succeeded(),
-            Err(error) => {
-                reporter.sink.health().failed(&error);
-                interval = interval.max(INTERVAL_WHILE_FAILING);
+        }
+        .await;
+        let mut interval = urgent_path.map_or(settings.poll_interval, |_| settings.spot_interval);
+        if let Err(error) = result {
+            poller.sink.health().failed(&error);
+            interval = interval.max(INTERVAL_WHILE_FAILING);
+        } else {
+            poller.sink.health().succeeded();
+            if let Some(path) = urgent_path.filter(|_| poller.nothing_stands())
+                && let Some(lookout) = client.lookout(path).await
+            {
+                poller.follow(lookout).await;
+                continue;
             }
         }
-        sleep_until(client.grid().next_tick(Instant::now(), interval)).await;
+        sleep_until(poller.next_tick(interval)).await;
     }
 }
 
-struct Reporter<'a> {
+struct Poller<'a> {
     client: &'a Client,
     sink: Sink,
     /// What the engine was last told, and when to tell it again.
@@ -70,25 +76,34 @@ struct Reporter<'a> {
     last_over: Vec<String>,
 }
 
-impl Reporter<'_> {
+impl Poller<'_> {
+    fn next_tick(&self, interval: Duration) -> Instant {
+        self.client.grid().next_tick(Instant::now(), interval)
+    }
+
+    fn nothing_stands(&self) -> bool {
+        self.last_standing
+            .as_ref()
+            .is_some_and(|(events, _)| events.is_empty())
+    }
+
+    /// Passes on the lookout's all-clear for as long as it lasts.
+    async fn follow(&mut self, mut lookout: Lookout) {
+        while timeout_at(self.next_tick(REPEAT_INTERVAL), lookout.ended())
+            .await
+            .is_err()
+        {
+            if lookout.confirmed_absence() {
+                self.stand(Vec::new()).await;
+                self.sink.health().succeeded();
+            }
+        }
+    }
+
     async fn report(&mut self, identity: &Identity, reading: Reading) -> Result<(), Error> {
         match reading {
-            Reading::Complete(events) => {
-                let now = Instant::now();
-                if self
-                    .last_standing
-                    .as_ref()
-                    .is_none_or(|(last, repeat)| *last != events || *repeat <= now)
-                {
-                    self.last_standing = Some((
-                        events.clone(),
-                        self.client.grid().next_tick(now, REPEAT_INTERVAL),
-                    ));
-                    self.sink.standing(events).await;
-                }
-                Ok(())
-            }
-            Reading::Inconclusive => Ok(()),
+            Reading::Complete(events) => self.stand(events).await,
+            Reading::Inconclusive => {}
             Reading::Partial {
                 standing,
                 over,
@@ -102,8 +117,17 @@ impl Reporter<'_> {
                     self.sink.cancel(&identity.instance_id, id, None).await;
                 }
                 self.last_over = over;
-                Err(error)
+                return Err(error);
             }
+        }
+        Ok(())
+    }
+
+    async fn stand(&mut self, events: Vec<InterruptionEvent>) {
+        let is_news = |(last, repeat): &(_, Instant)| *last != events || *repeat <= Instant::now();
+        if self.last_standing.as_ref().is_none_or(is_news) {
+            self.last_standing = Some((events.clone(), self.next_tick(REPEAT_INTERVAL)));
+            self.sink.standing(events).await;
         }
     }
 }

@@ -15,7 +15,8 @@ const PATH: &str = "/latest/meta-data/spot/instance-action";
 /// Watches for the notice that a spot instance will be terminated, stopped or hibernated.
 ///
 /// It polls at [`Settings::spot_interval`](crate::Settings::spot_interval), unless the
-/// instance is known not to be a spot instance.
+/// instance is known not to be a spot instance. While there is no notice, that polling
+/// runs on a thread of its own, which costs less CPU than waking the runtime.
 #[derive(Debug)]
 pub struct SpotMonitor {
     client: Client,
@@ -50,11 +51,12 @@ impl Source for SpotMonitor {
         ))
     }
 
-    fn is_urgent(&self, identity: &Identity) -> bool {
-        !matches!(
+    fn urgent_path(&self, identity: &Identity) -> Option<&'static str> {
+        let is_never_interrupted = matches!(
             &*identity.details.life_cycle,
             "on-demand" | "scheduled" | "capacity-block"
-        )
+        );
+        (!is_never_interrupted).then_some(PATH)
     }
 }
 

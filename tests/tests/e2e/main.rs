@@ -2,5 +2,6 @@
 
 mod agent;
 mod demo;
+mod imds_client;
 mod scene;
 mod testbed;

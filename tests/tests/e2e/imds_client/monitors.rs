@@ -290,3 +290,56 @@ async fn polling_slows_down_while_the_service_fails() -> Result<()> {
     assert!(start.elapsed() >= Duration::from_secs(2));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_notice_after_a_quiet_spell_is_heard_with_or_without_keep_alive() -> Result<()> {
+    for keep_alive in [true, false] {
+        let imds = Imds::start(INSTANCE).await?;
+        imds.set_keep_alive(keep_alive);
+        let listener = Listener::to(SpotMonitor::new(patient_client(&imds)?));
+        polls(&imds, path::SPOT, 10).await?;
+        assert_eq!(imds.connections() <= 2, keep_alive);
+        imds.raise_spot();
+        assert_eq!(listener.event(0).await?.kind, Kind::Spot);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_quiet_spell_counts_as_healthy_and_a_fault_ends_it() -> Result<()> {
+    let with_fault = async |(fault, cause)| {
+        let imds = Imds::start(INSTANCE).await?;
+        let listener = Listener::to(SpotMonitor::new(client(&imds)?));
+        polls(&imds, path::SPOT, 3).await?;
+        let quiet_since = Timestamp::now();
+        let last_success = || listener.health.source(SPOT).status().last_success;
+        wait::until("a later success", async || {
+            Ok(last_success() > Some(quiet_since))
+        })
+        .await?;
+
+        imds.fail(fault);
+        listener.failure(SPOT, cause).await?;
+        imds.raise_spot();
+        imds.recover();
+        assert_eq!(listener.event(0).await?.kind, Kind::Spot);
+        anyhow::Ok(())
+    };
+    futures::future::try_join_all(FAULTS.map(with_fault))
+        .await
+        .map(drop)
+}
+
+#[tokio::test]
+async fn polling_ends_with_the_engine() -> Result<()> {
+    let imds = Imds::start(INSTANCE).await?;
+    let listener = Listener::to(SpotMonitor::new(client(&imds)?));
+    polls(&imds, path::SPOT, 3).await?;
+    drop(listener);
+    wait::until("the requests to stop", async || {
+        let before = imds.total_requests();
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        Ok(imds.total_requests() == before)
+    })
+    .await
+}

@@ -82,7 +82,10 @@ async fn monitors_share_a_token_and_replace_it_once_when_refused() -> Result<()>
     imds.expire_tokens();
     polls(&imds, path::MAINTENANCE, 5).await?;
     assert_eq!(imds.requests(path::TOKEN), 2);
-    assert!(imds.connections() <= 2);
+    assert!(
+        imds.connections() <= 4,
+        "one for each monitor, and one for each lookout"
+    );
     assert!(
         listener
             .health
