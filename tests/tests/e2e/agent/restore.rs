@@ -41,6 +41,14 @@ async fn drain_for(scene: &Scene, event: &Maintenance) -> Result<(Process, Marks
     Ok((agent, before))
 }
 
+async fn agent_with_uptime(scene: &Scene, seconds: u32) -> Result<Process> {
+    let file = process::scratch_dir("uptime")?.join("uptime");
+    std::fs::write(&file, format!("{seconds}.25 {seconds}.50\n"))?;
+    scene
+        .agent(&[ALL_MARKS, &[("UPTIME_FROM_FILE", &file.to_string_lossy())]].concat())
+        .await
+}
+
 async fn wait_until_restored(scene: &Scene, before: &Marks) -> Result<()> {
     scene
         .wait_for_marks("the node to be as before", |marks| marks == before)
@@ -183,9 +191,11 @@ async fn a_reboot_in_the_window_restores_the_node_although_the_event_is_still_li
     let scene = Scene::new("reboot").await?;
     let (mut agent, before) = drain_for(&scene, &reboot_in(0)).await?;
     agent.kill()?;
+    // Times are whole seconds, and the boot must fall clearly inside the window.
+    tokio::time::sleep(QUIET).await;
     scene.kubelet.reboot(&scene.name).await?;
 
-    let _agent = scene.agent(ALL_MARKS).await?;
+    let _agent = agent_with_uptime(&scene, 0).await?;
 
     wait_until_restored(&scene, &before).await?;
     scene.run(PodSpec::new("newcomer")).await?;
@@ -216,17 +226,12 @@ async fn an_early_reboot_is_remembered_across_restarts_until_the_event_leaves_th
 async fn uptime_tells_a_restart_of_the_agent_from_a_reboot() -> Result<()> {
     let scene = Scene::new("uptime").await?;
     let (mut agent, before) = drain_for(&scene, &reboot_in(0)).await?;
-    let uptime = process::scratch_dir("uptime")?.join("uptime");
-    let path = uptime.to_string_lossy();
-    let env = [ALL_MARKS, &[("UPTIME_FROM_FILE", &path)]].concat();
 
     agent.kill()?;
-    std::fs::write(&uptime, "86400.25 170000.50\n")?;
-    let mut agent = scene.agent(&env).await?;
+    let mut agent = agent_with_uptime(&scene, 86_400).await?;
     stays_cordoned(&scene).await?;
 
     agent.kill()?;
-    std::fs::write(&uptime, "0.25 0.50\n")?;
-    let _agent = scene.agent(&env).await?;
+    let _agent = agent_with_uptime(&scene, 0).await?;
     wait_until_restored(&scene, &before).await
 }
