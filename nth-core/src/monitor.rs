@@ -63,7 +63,7 @@ pub enum Settlement {
 }
 
 pub(crate) enum Input {
-    Raise(InterruptionEvent, Option<Arc<dyn Receipt>>),
+    Raise(Box<InterruptionEvent>, Option<Arc<dyn Receipt>>),
     Standing(Arc<str>, Vec<InterruptionEvent>),
     Resume(EventRecord),
     Cancel {
@@ -95,12 +95,13 @@ pub struct Sink {
 impl Sink {
     /// Reports an event. Repeating it is harmless; repeating it with other times moves it.
     pub async fn raise(&self, event: InterruptionEvent) {
-        self.send(Input::Raise(self.stamp(event), None)).await;
+        self.send(Input::Raise(Box::new(self.stamp(event)), None))
+            .await;
     }
 
     /// Reports an event whose source waits for an acknowledgement.
     pub async fn raise_with(&self, event: InterruptionEvent, receipt: Arc<dyn Receipt>) {
-        self.send(Input::Raise(self.stamp(event), Some(receipt)))
+        self.send(Input::Raise(Box::new(self.stamp(event)), Some(receipt)))
             .await;
     }
 

@@ -68,9 +68,7 @@ fn test(args: &[&str]) -> Result {
 }
 
 fn bench(args: &[&str]) -> Result {
-    // Built apart from the testbed, so that it has only the features that it ships with.
-    cargo::run(cargo::command().args(["build", "--release", "--package", "nth-agent"]))?;
-    let folder = cargo::build(Profile::Release, &["nth-bench"])?;
+    let folder = cargo::build(Profile::Release, &["nth-agent", "nth-bench"])?;
     replace_this_process(Command::new(folder.join("nth-bench")).args(args))
 }
 

@@ -146,7 +146,7 @@ impl Driver {
                 let needs_record = receipt
                     .as_ref()
                     .is_some_and(|receipt| receipt.needs_record());
-                result = self.store.add(event, receipt, needs_record, now);
+                result = self.store.add(*event, receipt, needs_record, now);
             }
             Input::Standing(monitor, events) => result = self.store.standing(&monitor, events, now),
             Input::Resume(record) => {

@@ -6,7 +6,9 @@ mod pod;
 
 pub(crate) use budget::Budget;
 pub(crate) use node::{Node, Taint};
-pub(crate) use pod::{OwnerKind, Phase, Pod};
+#[cfg(test)]
+pub(crate) use pod::Phase;
+pub(crate) use pod::{OwnerKind, Pod};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer};
