@@ -73,6 +73,12 @@ impl Error {
         }
     }
 
+    /// Whether the server is shedding load. Budgets and admission webhooks answer 429 too.
+    pub(crate) fn is_shed(&self) -> bool {
+        matches!(self, Self::Refused { code: 429, message, .. } if !message.contains("webhook"))
+            && self.cause("DisruptionBudget").is_none()
+    }
+
     /// Whether the same call may well succeed in a moment.
     pub(crate) fn is_transient(&self) -> bool {
         matches!(

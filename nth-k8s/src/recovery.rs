@@ -11,6 +11,9 @@ use jiff::Timestamp;
 use nth_core::{BoxError, Kind, Monitor, Sink};
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+/// Time for metadata to withdraw an event that was cancelled while no process ran.
+const ONE_METADATA_POLL: Duration = Duration::from_millis(2500);
+
 /// The monitor that lets a process carry on where an earlier one stopped. It also
 /// removes our marks from a node that is back from a reboot, a stop or a warm pool.
 pub struct Recovery {
@@ -120,6 +123,11 @@ impl Monitor for Recovery {
                 )
                 .is_none()
             {
+                let unfinished =
+                    |node: &Arc<Node>| Record::of(node).events.iter().any(|entry| !entry.done);
+                if self.nodes.is_named() && nodes.iter().any(unfinished) {
+                    tokio::time::sleep(ONE_METADATA_POLL).await;
+                }
                 sink.recovered().await;
             }
             if self.nodes.is_named() {

@@ -156,6 +156,12 @@ impl Driver {
                 {
                     let receipt = monitor.adopt(&record.event);
                     result = self.store.resume(record, receipt, now);
+                } else {
+                    tracing::info!(
+                        "event-id" = record.event.id,
+                        monitor = record.event.monitor,
+                        "Leaving a recorded event and its marks alone: its monitor does not run here"
+                    );
                 }
             }
             Input::Cancel {

@@ -73,15 +73,11 @@ impl<R: Clone> EventStore<R> {
                     && event.deadline.is_none_or(|deadline| deadline < now.wall)
             });
             let mut gone: Vec<String> = vanished.map(|(id, _)| id.clone()).collect();
-            for (id, ended) in &mut instance.ended {
-                if ended
-                    .listed_by
-                    .take_if(|by| by == monitor && !listed(id))
-                    .is_some()
-                {
-                    gone.push(id.clone());
-                }
-            }
+            // Forgotten at once, for the same id may come back as a new event.
+            let dropped = instance.ended.extract_if(.., |id, ended| {
+                ended.listed_by.as_deref() == Some(monitor) && !listed(id)
+            });
+            gone.extend(dropped.map(|(id, _)| id));
             for id in gone {
                 instance.withdraw(&id, false, &mut self.commands);
             }
@@ -197,11 +193,23 @@ impl<R: Clone> EventStore<R> {
         [event.instance_id.as_str(), ""]
             .into_iter()
             .any(|instance_id| {
-                let ended = self
-                    .instances
-                    .get_mut(instance_id)
-                    .and_then(|instance| instance.ended.get_mut(&event.id));
-                ended.map(|ended| ended.last_seen = now.steady).is_some()
+                let Some(instance) = self.instances.get_mut(instance_id) else {
+                    return false;
+                };
+                let Some(ended) = instance.ended.get_mut(&event.id) else {
+                    return false;
+                };
+                ended.last_seen = now.steady;
+                // Still listed as its window opens: the earlier reboot was not this maintenance.
+                let last_call = event.start_time.checked_sub(self.policy.node_grace_period);
+                let revived = event.kind == Kind::Maintenance
+                    && ended.listed_by.is_some()
+                    && last_call
+                        .is_ok_and(|last_call| ended.at < last_call && last_call <= now.wall);
+                if revived {
+                    instance.ended.remove(&event.id);
+                }
+                !revived
             })
     }
 

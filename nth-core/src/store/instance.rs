@@ -2,6 +2,7 @@
 
 use super::{Command, Lane, Now, settle};
 use crate::{Action, Backoff, EventRecord, Kind, Policy, Progress, Settlement, Work};
+use jiff::Timestamp;
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
@@ -33,6 +34,7 @@ pub(super) struct Entry<R> {
 
 #[derive(Debug)]
 pub(super) struct Ended {
+    pub at: Timestamp,
     pub last_seen: Duration,
     /// The monitor that may still list it.
     pub listed_by: Option<String>,
@@ -256,6 +258,7 @@ impl<R> Instance<R> {
             .get(event_id)
             .map(|entry| entry.record.event.monitor.clone());
         let ended = Ended {
+            at: now.wall,
             last_seen: now.steady,
             listed_by: monitor.filter(|_| still_listed),
         };

@@ -230,3 +230,25 @@ fn a_full_store_forgets_finished_events_before_it_refuses_new_ones() {
     add(&mut store, "s", Kind::Spot, "i-2", 0, 1);
     assert_eq!(poll(&mut store, 1), ["settle s Done", "start i-2 drain"]);
 }
+
+#[test]
+fn an_ignored_event_counts_again_if_it_is_listed_anew_or_its_window_still_comes() {
+    for (kind, start, listed_between) in
+        [(Kind::ScaleIn, 0, false), (Kind::Maintenance, 1120, true)]
+    {
+        let mut store = store(|_| {});
+        let list = |store: &mut Store, listed: bool, now| {
+            let events = Vec::from_iter(listed.then(|| event("e", kind, "i-1", start)));
+            store.standing("TEST", events, at(now)).unwrap();
+            let started = poll(store, now).contains(&"start i-1 drain".to_owned());
+            store.write_ended("i-1", Ok(Outcome::Done), at(now));
+            started
+        };
+        assert!(list(&mut store, true, 0));
+        finish(&mut store, "i-1", 0, 1);
+        store.ignore("i-1", "e", at(2)).unwrap();
+        assert!(!list(&mut store, true, 3));
+        assert!(!list(&mut store, listed_between, 999));
+        assert!(list(&mut store, true, 1000), "{kind}");
+    }
+}

@@ -171,6 +171,11 @@ impl Cluster {
         }
     }
 
+    /// Reports an error that its caller waits out.
+    pub(crate) fn note_failure(&self, error: &Error) {
+        self.0.health.failed(error);
+    }
+
     pub(crate) async fn send(&self, call: &Call, priority: Priority) -> Result<Bytes, Error> {
         let _permit = self.0.limiter.acquire(priority).await;
         // Boxed only now, so that thousands of waiting calls stay small.
@@ -316,7 +321,7 @@ impl Cluster {
             ..serde_json::from_slice(&body).unwrap_or_else(plain)
         };
         let error = status.into_error(call.name);
-        if error.code() == Some(429) && error.cause("DisruptionBudget").is_none() {
+        if error.is_shed() {
             let seconds = head
                 .headers
                 .get(header::RETRY_AFTER)

@@ -110,10 +110,9 @@ impl Eviction {
                 message,
                 ..
             } => message,
-            // Admission webhooks also use 429 to hold a pod.
             Error::Refused {
                 code: 429, message, ..
-            } if message.contains("webhook") => message,
+            } if !error.is_shed() => message,
             _ => return None,
         };
         Some(Blocker::new(

@@ -2,6 +2,7 @@
 
 use super::{
     Drainer,
+    arrivals::Arrivals,
     eviction::{Eviction, News},
     list_pods_on,
     planner::{Fate, plan},
@@ -41,6 +42,7 @@ pub(crate) struct Drain {
     deadline: Option<Timestamp>,
     feed: Feed<Pod>,
     pods: Option<Snapshot<Pod>>,
+    arrivals: Arrivals,
     /// The pods that must leave, by UID.
     departures: BTreeMap<Arc<str>, Departure>,
     news_sender: mpsc::Sender<(Arc<str>, News)>,
@@ -96,6 +98,7 @@ impl Drain {
             node_uid: node.uid.clone(),
             deadline: work.deadline,
             pods: None,
+            arrivals: Arrivals::default(),
             departures: BTreeMap::new(),
             news_sender,
             news,
@@ -135,7 +138,9 @@ impl Drain {
                 pods = self.feed.next() => match pods {
                     Ok(pods) => self.see(pods),
                     // An outage must not end a drain under way, nor a restarting server's early refusals.
-                    Err(error) if error.is_transient() || self.pods.is_some() => {}
+                    Err(error) if error.is_transient() || self.pods.is_some() => {
+                        self.drainer.cluster.note_failure(&error);
+                    }
                     Err(error) => return Err(error),
                 },
                 () = sleep_until(self.report_at.unwrap_or(self.check_at)), if self.report_at.is_some() => {
@@ -155,6 +160,7 @@ impl Drain {
             .as_ref()
             .is_none_or(|known| pods.version >= known.version)
         {
+            self.arrivals.see(&pods.items);
             self.pods = Some(pods);
         }
     }
@@ -192,6 +198,7 @@ impl Drain {
     fn advance(&mut self, job: &Job) -> Result<bool, Error> {
         let plan = plan(
             self.pods.as_ref().map_or(&[], |pods| &pods.items),
+            &self.arrivals.returning,
             &self.drainer.settings,
         );
         if !std::mem::replace(&mut self.announced, true) {
@@ -292,12 +299,13 @@ impl Drain {
         if self.list_is_fresh || self.drainer.settings.use_apiserver_cache {
             return Ok(true);
         }
-        self.pods = Some(
-            self.drainer
-                .cluster
-                .list(&list_pods_on(&self.node_name), Priority::by(self.deadline))
-                .await?,
-        );
+        let pods = self
+            .drainer
+            .cluster
+            .list(&list_pods_on(&self.node_name), Priority::by(self.deadline))
+            .await?;
+        self.arrivals.see(&pods.items);
+        self.pods = Some(pods);
         self.advance(job)
     }
 

@@ -22,7 +22,7 @@ const RETRY_WATCHED: Duration = Duration::from_secs(4);
 
 #[derive(Default)]
 pub(super) struct Gates {
-    gates: Mutex<HashMap<(Arc<str>, String), Weak<Gate>>>,
+    gates: Mutex<HashMap<String, Weak<Gate>>>,
     budgets: Mirrors<Budget>,
 }
 
@@ -41,9 +41,9 @@ struct Refusal {
 }
 
 impl Gates {
-    pub fn of(&self, cluster: &Cluster, namespace: &Arc<str>, budget: &str) -> Arc<Gate> {
+    pub fn of(&self, cluster: &Cluster, namespace: &str, budget: &str) -> Arc<Gate> {
         let mut gates = lock(&self.gates);
-        let key = (namespace.clone(), budget.to_owned());
+        let key = format!("{namespace}/{budget}");
         if let Some(gate) = gates.get(&key).and_then(Weak::upgrade) {
             return gate;
         }

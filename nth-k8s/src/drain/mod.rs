@@ -1,5 +1,6 @@
 //! Moves pods off a node: a pure planner, and an executor that carries its plan out.
 
+mod arrivals;
 mod eviction;
 mod executor;
 mod gate;

@@ -2,7 +2,7 @@
 
 use super::DrainSettings;
 use crate::model::{OwnerKind, Pod};
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Fate {
@@ -16,10 +16,20 @@ pub(crate) enum Fate {
     Evict { grace_seconds: Option<u32> },
 }
 
-pub(crate) fn plan(pods: &[Arc<Pod>], settings: &DrainSettings) -> Vec<(Arc<Pod>, Fate)> {
-    pods.iter()
-        .map(|pod| (pod.clone(), fate(pod, settings)))
-        .collect()
+/// `returning` holds the UIDs of pods that an eviction would only bring back.
+pub(crate) fn plan(
+    pods: &[Arc<Pod>],
+    returning: &HashSet<Arc<str>>,
+    settings: &DrainSettings,
+) -> Vec<(Arc<Pod>, Fate)> {
+    let fate = |pod: &Pod| {
+        if returning.contains(&pod.uid) {
+            Fate::Stays("its replacement would land here too")
+        } else {
+            fate(pod, settings)
+        }
+    };
+    pods.iter().map(|pod| (pod.clone(), fate(pod))).collect()
 }
 
 fn fate(pod: &Pod, settings: &DrainSettings) -> Fate {

@@ -71,6 +71,9 @@ impl Marker {
                 .filter(|(_, action)| *action >= Action::Taint)
             {
                 let entry = draft.record.note(record);
+                if entry.over {
+                    (entry.done, entry.notified) = (false, false);
+                }
                 if !entry.holds_marks() {
                     (entry.marked, entry.boot_id, entry.over) =
                         (Some(now), draft.node.boot_id.clone(), false);

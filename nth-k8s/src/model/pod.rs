@@ -20,6 +20,7 @@ pub(crate) struct Pod {
     pub node: Arc<str>,
     pub labels: Labels,
     pub owner: OwnerKind,
+    pub owner_name: Arc<str>,
     pub phase: Phase,
     pub ready: bool,
     /// When its grace period ends, once it has been told to stop.
@@ -27,6 +28,7 @@ pub(crate) struct Pod {
     pub grace_seconds: u32,
     pub is_mirror: bool,
     pub has_empty_dir: bool,
+    pub tolerates_cordon: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -86,7 +88,12 @@ impl Mirrored for Pod {
     }
 
     fn intern(&mut self, interner: &mut Interner) {
-        for text in [&mut self.namespace, &mut self.node, &mut self.labels.0] {
+        for text in [
+            &mut self.namespace,
+            &mut self.node,
+            &mut self.owner_name,
+            &mut self.labels.0,
+        ] {
             interner.share(text);
         }
     }
@@ -112,6 +119,21 @@ struct Spec {
     node_name: Arc<str>,
     termination_grace_period_seconds: Option<i64>,
     volumes: Vec<Volume>,
+    tolerations: Vec<Toleration>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Toleration {
+    key: String,
+    effect: String,
+}
+
+impl Toleration {
+    fn covers_cordon(&self) -> bool {
+        matches!(&*self.key, "" | "node.kubernetes.io/unschedulable")
+            && matches!(&*self.effect, "" | "NoSchedule")
+    }
 }
 
 #[derive(Deserialize)]
@@ -151,6 +173,10 @@ impl From<ApiPod> for Pod {
             .map(|seconds| seconds.clamp(0, u32::MAX.into()) as u32);
         Self {
             owner: controller.map_or(OwnerKind::None, owner_kind),
+            owner_name: controller
+                .map(|owner| owner.name.clone())
+                .unwrap_or_default(),
+            tolerates_cordon: spec.tolerations.iter().any(Toleration::covers_cordon),
             namespace: metadata.namespace,
             name: metadata.name,
             uid: metadata.uid,

@@ -286,3 +286,31 @@ async fn a_namesake_of_its_own_pod_in_another_namespace_is_evicted() -> Result<(
     scene.imds.raise_spot();
     scene.wait_until_gone("handler").await
 }
+
+#[tokio::test]
+async fn a_workload_that_tolerates_the_cordon_is_evicted_once_not_forever() -> Result<()> {
+    let scene = Scene::with_role("tolerant", Role::watching()).await?;
+    let template = PodSpec::new("sticky")
+        .in_pool(&scene.name)
+        .spec("tolerations", serde_json::json!([{"operator": "Exists"}]));
+    scene.namespace.deployment(template, 3).await?;
+    scene.namespace.wait_until_running("sticky", 3).await?;
+    let mut agent = scene.agent(&[]).await?;
+
+    scene.imds.raise_spot();
+
+    agent.wait_for_log("in spite of the cordon").await?;
+    let done = |marks: &crate::scene::Marks| {
+        marks
+            .annotations
+            .values()
+            .any(|state| state.contains(r#""done":true"#))
+    };
+    scene.wait_for_marks("the end of the drain", done).await?;
+    let evicted = scene
+        .requests()?
+        .into_iter()
+        .filter(|request| request.is_write() && request.code == 201);
+    assert_eq!(evicted.count(), 3);
+    Ok(())
+}
