@@ -161,6 +161,17 @@ impl Scene {
             .await
     }
 
+    /// Waits until the node's record says that the work is finished.
+    pub async fn wait_until_done(&self) -> Result<Marks> {
+        let done = |marks: &Marks| {
+            marks
+                .annotations
+                .get(STATE)
+                .is_some_and(|state| state.contains(r#""done":true"#))
+        };
+        self.wait_for_marks("the end of the work", done).await
+    }
+
     /// Checks that the node's marks stay exactly these for a while.
     pub async fn marks_stay(&self, expected: &Marks) -> Result<()> {
         wait::holds(QUIET, "the node is left alone", async || {

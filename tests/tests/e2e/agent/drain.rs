@@ -300,13 +300,7 @@ async fn a_workload_that_tolerates_the_cordon_is_evicted_once_not_forever() -> R
     scene.imds.raise_spot();
 
     agent.wait_for_log("in spite of the cordon").await?;
-    let done = |marks: &crate::scene::Marks| {
-        marks
-            .annotations
-            .values()
-            .any(|state| state.contains(r#""done":true"#))
-    };
-    scene.wait_for_marks("the end of the drain", done).await?;
+    scene.wait_until_done().await?;
     let evicted = scene
         .requests()?
         .into_iter()

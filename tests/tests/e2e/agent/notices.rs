@@ -28,7 +28,7 @@ async fn a_spot_notice_moves_a_deployment_to_another_node() -> Result<()> {
     })
     .await?;
     scene.namespace.wait_until_running("web", 3).await?;
-    let marks = scene.marks().await?;
+    let marks = scene.wait_until_done().await?;
     assert!(marks.cordoned);
     assert_eq!(
         (&marks.taints, &marks.labels),
