@@ -85,7 +85,7 @@ pub(super) const GROUPS: &[Group] = &[
         flags: &[(MODE_SWITCH, Switch)],
     },
     Group {
-        reason: "nodes are found by instance id, wherever this program runs",
+        reason: "this program does not need to know where it runs",
         flags: &[("node-name", Text)],
     },
     Group {
@@ -106,8 +106,8 @@ pub(super) const GROUPS: &[Group] = &[
         flags: &[("workers", Integer)],
     },
     Group {
-        reason: "the agent is told its node's name, and the queue processor always tries the \
-                 provider ID first",
+        reason: "the agent is told its node's name, and the queue processor always finds \
+                 nodes by instance id",
         flags: &[("use-provider-id", Switch)],
     },
     Group {

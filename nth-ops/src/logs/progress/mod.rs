@@ -1,11 +1,13 @@
 //! The engine's progress, as log lines.
 
+mod absences;
 mod steps;
 #[cfg(test)]
 mod tests;
 
 use super::json;
 use crate::settings::LogFlags;
+use absences::Absences;
 use jiff::{SignedDuration, Timestamp};
 use nth_core::{Action, InterruptionEvent, Kind, Outcome, Progress, Subscription, Work};
 use std::collections::{HashMap, HashSet};
@@ -21,8 +23,9 @@ const FORGET_AFTER: SignedDuration = SignedDuration::from_hours(48);
 pub struct ProgressLog {
     names_monitor: bool,
     dry_run: bool,
-    /// By instance id.
-    running: HashMap<String, Running>,
+    /// By instance id, and whether the work is a launch: one may wait beside a drain.
+    running: HashMap<(String, bool), Running>,
+    absences: Absences,
     /// When each instance's failure to be restored was last logged.
     restore_failures: HashMap<String, Timestamp>,
 }
@@ -51,6 +54,7 @@ impl ProgressLog {
             names_monitor,
             dry_run,
             running: HashMap::new(),
+            absences: Absences::default(),
             restore_failures: HashMap::new(),
         }
     }
@@ -64,6 +68,15 @@ impl ProgressLog {
 
     fn log(&mut self, at: Timestamp, progress: &Progress) {
         match progress {
+            Progress::Received { event, .. } if self.absences.is_known(at, event) => debug!(
+                "instance-id" = event.instance_id,
+                "event-id" = event.id,
+                "Event delivered again"
+            ),
+            Progress::Received { event, .. } if event.kind == Kind::Launch => info!(
+                event.json = event_json(event),
+                "Launch event received. Waiting for the node to be ready"
+            ),
             Progress::Received {
                 event, action, due, ..
             } => info!(
@@ -151,6 +164,7 @@ impl ProgressLog {
             Progress::Statistics(counts) => {
                 self.running
                     .retain(|_, running| at.duration_since(running.since) < FORGET_AFTER);
+                self.absences.expire(at);
                 self.restore_failures
                     .retain(|_, last| !is_due(Some(*last), at));
                 info!(
@@ -176,6 +190,11 @@ impl ProgressLog {
             );
         }
         running.last_failure_line = Some(at);
+        let subject = if is_launch(work) {
+            "launch"
+        } else {
+            "interruption"
+        };
         error!(
             "instance-id" = work.instance_id,
             node_name = known(&running.node),
@@ -183,14 +202,20 @@ impl ProgressLog {
             error,
             failures,
             time_left = time_left(at, work.deadline),
-            "Cannot handle the interruption; retrying"
+            "Cannot handle the {subject}; retrying"
         );
     }
 
     fn finished(&mut self, at: Timestamp, work: &Work, outcome: Outcome) {
-        let running = self.running.remove(&work.instance_id);
+        let is_launch = is_launch(work);
+        let running = self.running.remove(&(work.instance_id.clone(), is_launch));
         let event = work.event();
-        let is_launch = event.is_some_and(|event| event.kind == Kind::Launch);
+        let mut is_news = outcome != Outcome::NodeAbsent;
+        if !is_news {
+            for (record, _) in &work.events {
+                is_news |= self.absences.is_news(at, &record.event);
+            }
+        }
         let message = match (outcome, work.action) {
             (Outcome::NodeAbsent, _) if is_launch => "The launched instance has no ready node",
             (Outcome::NodeAbsent, _) => "The cluster has no node for this instance",
@@ -227,14 +252,16 @@ impl ProgressLog {
         }
         if outcome == Outcome::Done {
             line!(info)
-        } else {
+        } else if is_news {
             line!(warn)
+        } else {
+            line!(debug)
         }
     }
 
     fn running(&mut self, at: Timestamp, work: &Work) -> &mut Running {
         self.running
-            .entry(work.instance_id.clone())
+            .entry((work.instance_id.clone(), is_launch(work)))
             .or_insert_with(|| Running {
                 since: at,
                 node: String::new(),
@@ -246,6 +273,10 @@ impl ProgressLog {
     fn wording(&self, real: &'static str, dry_run: &'static str) -> &'static str {
         if self.dry_run { dry_run } else { real }
     }
+}
+
+fn is_launch(work: &Work) -> bool {
+    work.event().is_some_and(|event| event.kind == Kind::Launch)
 }
 
 /// A clock that was set back must not silence a failure.

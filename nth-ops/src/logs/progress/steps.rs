@@ -18,13 +18,12 @@ impl ProgressLog {
         match step {
             Step::NodeFound(node) => {
                 let Some(event) = work.event() else { return };
-                if !running.is_news(format!("start {} {action}", event.id)) {
+                // A launch finds its node once that is ready, which the end of the work reports.
+                if event.kind == Kind::Launch
+                    || !running.is_news(format!("start {} {action}", event.id))
+                {
                     return;
                 }
-                let message = match event.kind {
-                    Kind::Launch => "Waiting for the node to be ready".into(),
-                    _ => format!("Requesting instance {action}"),
-                };
                 info!(
                     "event-id" = event.id,
                     kind = event.kind.as_str(),
@@ -32,7 +31,7 @@ impl ProgressLog {
                     "node-name" = node_name,
                     "instance-id" = work.instance_id,
                     "provider-id" = node.provider_id,
-                    "{message}"
+                    "Requesting instance {action}"
                 );
             }
             Step::Marked(action) if !dry_run && running.is_news(format!("marked {action}")) => {

@@ -70,6 +70,10 @@ async fn lines(action: Action, version: i64, gap: i64) -> Vec<Value> {
     let mut policy = Policy::default();
     policy.default_action = action;
     let engine = Engine::new(policy, script.clone()).monitor(script);
+    lines_of(engine, stop, version, gap).await
+}
+
+async fn lines_of(engine: Engine, stop: CancellationToken, version: i64, gap: i64) -> Vec<Value> {
     let mut subscription = engine.subscribe();
     engine.run(stop).await;
     let mut items = Vec::new();
@@ -91,15 +95,16 @@ async fn lines(action: Action, version: i64, gap: i64) -> Vec<Value> {
         .collect()
 }
 
+fn messages(lines: &[Value]) -> Vec<&str> {
+    let messages = lines.iter().map(|line| line["message"].as_str().unwrap());
+    messages.collect()
+}
+
 #[tokio::test]
 async fn a_retried_drain_says_each_thing_once() {
     let lines = lines(Action::Drain, 1, 0).await;
-    let messages: Vec<_> = lines
-        .iter()
-        .map(|line| line["message"].as_str().unwrap())
-        .collect();
     assert_eq!(
-        messages,
+        messages(&lines),
         [
             "Interruption event received",
             "Requesting instance drain",
@@ -140,4 +145,82 @@ async fn a_cordon_lists_the_pods_that_stay() {
     assert_eq!(lines[1]["monitor"], "SPOT_ITN_MONITOR");
     assert_eq!(lines[2]["pod_names"], serde_json::json!(["web-0"]));
     assert_eq!(lines[3]["message"], "Node successfully cordoned");
+}
+
+/// Delivers one event over and over. Its node is there from the fourth look on.
+struct LateNode {
+    kind: Kind,
+    looks: AtomicU32,
+    stop: CancellationToken,
+}
+
+#[async_trait]
+impl Monitor for LateNode {
+    fn name(&self) -> &str {
+        "SQS_MONITOR"
+    }
+
+    async fn run(&self, sink: Sink) -> Result<(), BoxError> {
+        let event = InterruptionEvent::new("event-1", self.kind, "i-1", Timestamp::now());
+        loop {
+            sink.raise(event.clone()).await;
+            tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+        }
+    }
+}
+
+#[async_trait]
+impl Handler for LateNode {
+    async fn handle(&self, job: Job) -> Result<Outcome, BoxError> {
+        if self.looks.fetch_add(1, Ordering::Relaxed) < 3 {
+            return Ok(Outcome::NodeAbsent);
+        }
+        job.report(Step::NodeFound(Arc::default()));
+        self.stop.cancel();
+        Ok(Outcome::Done)
+    }
+
+    async fn await_ready(&self, job: Job) -> Result<Outcome, BoxError> {
+        self.handle(job).await
+    }
+}
+
+async fn late_node_lines(kind: Kind, gap: i64) -> Vec<Value> {
+    let stop = CancellationToken::new();
+    let script = Arc::new(LateNode {
+        kind,
+        looks: 0.into(),
+        stop: stop.clone(),
+    });
+    let engine = Engine::new(Policy::default(), script.clone()).monitor(script);
+    lines_of(engine, stop, 1, gap).await
+}
+
+#[tokio::test]
+async fn a_redelivered_event_without_a_node_is_logged_seldom() {
+    let absent = "The cluster has no node for this instance";
+    assert_eq!(
+        messages(&late_node_lines(Kind::ScaleIn, 20).await),
+        [
+            "Interruption event received",
+            absent,
+            "Requesting instance drain",
+            "Node successfully cordoned and drained"
+        ]
+    );
+    let slow = late_node_lines(Kind::ScaleIn, 900).await;
+    let warnings = slow.iter().filter(|line| line["message"] == absent);
+    assert_eq!(warnings.count(), 3);
+}
+
+#[tokio::test]
+async fn a_launch_says_that_it_waits_before_its_node_is_ready() {
+    assert_eq!(
+        messages(&late_node_lines(Kind::Launch, 0).await),
+        [
+            "Launch event received. Waiting for the node to be ready",
+            "The launched instance has no ready node",
+            "Node is ready"
+        ]
+    );
 }
