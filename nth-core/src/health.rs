@@ -79,6 +79,11 @@ pub struct SourceStatus {
     pub last_error: Option<String>,
     /// How many calls have failed since the process began.
     pub errors: u64,
+    /// How many of its messages could not be read.
+    pub unreadable: u64,
+    /// How old its latest messages were on arrival, for a source that queues them.
+    #[serde(skip)]
+    pub lag: Option<Duration>,
 }
 
 /// Where one source reports its calls. It logs failures and recoveries without flooding.
@@ -103,6 +108,8 @@ impl SourceHealth {
             last_success: None,
             last_error: None,
             errors: 0,
+            unreadable: 0,
+            lag: None,
         };
         let state = SourceState {
             status,
@@ -146,6 +153,16 @@ impl SourceHealth {
             }
         }
         state.status.last_error = Some(error);
+    }
+
+    /// Counts a message that could not be read. The source itself stays healthy.
+    pub fn count_unreadable(&self) {
+        lock(&self.state).status.unreadable += 1;
+    }
+
+    /// Notes how long the oldest message of the latest poll had been queued.
+    pub fn set_lag(&self, lag: Duration) {
+        lock(&self.state).status.lag = Some(lag);
     }
 
     /// The source's state now.

@@ -1,0 +1,99 @@
+//! What can go wrong with AWS.
+
+use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
+use nth_core::error_chain;
+
+/// A failed step, with its cause.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// No source names a region.
+    #[error("no AWS region: set AWS_REGION, or a QUEUE_URL whose host names one")]
+    NoRegion,
+    /// No source offers credentials.
+    #[error(
+        "no AWS credentials: give the pod a role with IRSA or Pod Identity, or set AWS_ACCESS_KEY_ID"
+    )]
+    NoCredentials,
+    /// A queue monitor was asked for without a queue.
+    #[error("QUEUE_URL is not set")]
+    NoQueue,
+    /// AWS gave no answer, or none that could be read.
+    #[error("{action} got no usable answer: {cause}")]
+    #[non_exhaustive]
+    Unreachable {
+        /// The IAM action, such as `sqs:ReceiveMessage`.
+        action: &'static str,
+        /// The error and its causes.
+        cause: String,
+    },
+    /// AWS answered with an error.
+    #[error("{action} failed with {code}: {message}{}", advice(action, code))]
+    #[non_exhaustive]
+    Refused {
+        /// The IAM action, such as `sqs:ReceiveMessage`.
+        action: &'static str,
+        /// AWS's error code.
+        code: String,
+        /// AWS's message.
+        message: String,
+    },
+}
+
+fn is_denial(code: &str) -> bool {
+    code.starts_with("AccessDenied") || code == "UnauthorizedOperation"
+}
+
+fn advice(action: &str, code: &str) -> String {
+    if is_denial(code) {
+        format!(" (allow {action} in this role's IAM policy)")
+    } else if code.ends_with("NonExistentQueue")
+        || matches!(code, "QueueDoesNotExist" | "InvalidAddress")
+    {
+        " (check QUEUE_URL and the region)".to_owned()
+    } else {
+        String::new()
+    }
+}
+
+impl Error {
+    /// For `map_err` on an SDK call.
+    pub(crate) fn of<E>(action: &'static str) -> impl FnOnce(SdkError<E>) -> Self
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+    {
+        move |error| match (error.code(), error.raw_response()) {
+            (Some(code), _) => {
+                let message = error
+                    .message()
+                    .unwrap_or_default()
+                    .chars()
+                    .take(600)
+                    .collect();
+                Self::Refused {
+                    action,
+                    code: code.to_owned(),
+                    message,
+                }
+            }
+            (None, Some(response)) => Self::Unreachable {
+                action,
+                cause: format!("HTTP {}", response.status().as_u16()),
+            },
+            (None, None) => Self::Unreachable {
+                action,
+                cause: error_chain(&error),
+            },
+        }
+    }
+
+    pub(crate) fn is_denied(&self) -> bool {
+        matches!(self, Self::Refused { code, .. } if is_denial(code))
+    }
+
+    /// The lifecycle action was completed already, or has timed out.
+    pub(crate) fn is_action_over(&self) -> bool {
+        matches!(self, Self::Refused { code, message, .. }
+            if code == "ValidationError" && message.to_ascii_lowercase().starts_with("no active lifecycle action"))
+    }
+}

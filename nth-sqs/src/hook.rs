@@ -1,0 +1,215 @@
+//! Keeps lifecycle actions alive, and completes them.
+
+use crate::{Error, Settings, age, backoff, lock};
+use nth_core::{InterruptionEvent, Kind, LifecycleHook, SourceHealth};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex, OnceLock},
+    time::Duration,
+};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep, sleep_until, timeout},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+/// Auto Scaling's rate limits are low, and a storm would only be throttled.
+const CALLS_AT_ONCE: usize = 8;
+const MOST_CHECKED: usize = 1000;
+
+pub(crate) struct Hooks {
+    client: aws_sdk_autoscaling::Client,
+    settings: Settings,
+    health: SourceHealth,
+    turns: Semaphore,
+    /// The hooks, by group and name, whose timeout was compared with the heartbeat interval.
+    checked: Mutex<BTreeSet<(String, String)>>,
+}
+
+/// One lifecycle action. Its heartbeats go on until it is completed or dropped.
+pub(crate) struct HeldHook {
+    action: Arc<Action>,
+    delay: Duration,
+    release_at: OnceLock<Instant>,
+    heartbeats: Option<AbortOnDropHandle<()>>,
+}
+
+struct Action {
+    hooks: Arc<Hooks>,
+    hook: LifecycleHook,
+    instance_id: String,
+}
+
+impl Hooks {
+    pub fn new(
+        client: aws_sdk_autoscaling::Client,
+        settings: &Settings,
+        health: SourceHealth,
+    ) -> Self {
+        Self {
+            client,
+            settings: settings.clone(),
+            health,
+            turns: Semaphore::new(CALLS_AT_ONCE),
+            checked: Mutex::default(),
+        }
+    }
+
+    /// Takes charge of the event's lifecycle action, if it has one and this is no dry run.
+    pub fn hold(self: &Arc<Self>, event: &InterruptionEvent) -> Option<HeldHook> {
+        let hook = event.hook.clone().filter(|_| !self.settings.dry_run)?;
+        let action = Arc::new(Action {
+            hooks: self.clone(),
+            hook,
+            instance_id: event.instance_id.clone(),
+        });
+        let terminates = event.kind != Kind::Launch;
+        let heartbeats = self
+            .settings
+            .heartbeat_interval
+            .filter(|_| terminates)
+            .map(|interval| {
+                // The hook's timer has been running since the event, perhaps through a restart.
+                let first = interval.saturating_sub(age(event.start_time));
+                let (action, until) = (action.clone(), self.settings.heartbeat_until);
+                AbortOnDropHandle::new(tokio::spawn(async move {
+                    let beating = futures::future::join(
+                        action.check_timeout(interval),
+                        action.beat(first, interval),
+                    );
+                    let _ = timeout(until, beating).await;
+                }))
+            });
+        let delay = if terminates {
+            self.settings.complete_delay
+        } else {
+            Duration::ZERO
+        };
+        Some(HeldHook {
+            action,
+            delay,
+            release_at: OnceLock::new(),
+            heartbeats,
+        })
+    }
+
+    /// Whether the action was still open.
+    async fn call<T>(&self, call: impl Future<Output = Result<T, Error>>) -> Result<bool, Error> {
+        let _turn = self.turns.acquire().await;
+        // Boxed, since the SDK's futures are large and a storm has many waiting.
+        let open = match Box::pin(call).await {
+            Ok(_) => true,
+            Err(error) if error.is_action_over() => false,
+            Err(error) => {
+                self.health.failed(&error);
+                return Err(error);
+            }
+        };
+        self.health.succeeded();
+        Ok(open)
+    }
+}
+
+impl HeldHook {
+    /// Lets the instance go; after a drain, only when the configured delay has passed.
+    pub async fn complete(&self, drained: bool) -> Result<(), Error> {
+        if drained {
+            sleep_until(*self.release_at.get_or_init(|| Instant::now() + self.delay)).await;
+        }
+        let Action {
+            hooks,
+            hook,
+            instance_id,
+        } = &*self.action;
+        let completion = async {
+            let request = hooks.client.complete_lifecycle_action();
+            let request = request
+                .auto_scaling_group_name(&hook.group)
+                .lifecycle_hook_name(&hook.name);
+            let request = request
+                .instance_id(instance_id)
+                .set_lifecycle_action_token(hook.token.clone());
+            Box::pin(request.lifecycle_action_result("CONTINUE").send())
+                .await
+                .map_err(Error::of("autoscaling:CompleteLifecycleAction"))
+        };
+        let was_open = hooks.call(completion).await?;
+        let message = if was_open {
+            "Lifecycle hook completed"
+        } else {
+            "Lifecycle hook had already ended"
+        };
+        tracing::info!("instance-id" = instance_id, hook = hook.name, "{message}");
+        self.heartbeats.iter().for_each(AbortOnDropHandle::abort);
+        Ok(())
+    }
+}
+
+impl Action {
+    async fn beat(&self, first: Duration, interval: Duration) {
+        let Self {
+            hooks,
+            hook,
+            instance_id,
+        } = self;
+        let mut backoff = backoff();
+        sleep(first).await;
+        loop {
+            let heartbeat = async {
+                let request = hooks.client.record_lifecycle_action_heartbeat();
+                let request = request
+                    .auto_scaling_group_name(&hook.group)
+                    .lifecycle_hook_name(&hook.name);
+                let request = request
+                    .instance_id(instance_id)
+                    .set_lifecycle_action_token(hook.token.clone());
+                Box::pin(request.send())
+                    .await
+                    .map_err(Error::of("autoscaling:RecordLifecycleActionHeartbeat"))
+            };
+            match hooks.call(heartbeat).await {
+                Ok(false) => return,
+                Err(error) if !error.is_denied() => sleep(backoff.next_delay()).await,
+                _ => {
+                    backoff.reset();
+                    sleep(interval).await;
+                }
+            }
+        }
+    }
+
+    /// Warns, once for each hook, if it would time out between two heartbeats.
+    async fn check_timeout(&self, interval: Duration) {
+        let LifecycleHook { group, name, .. } = &self.hook;
+        {
+            let mut checked = lock(&self.hooks.checked);
+            if checked.len() >= MOST_CHECKED || !checked.insert((group.clone(), name.clone())) {
+                return;
+            }
+        }
+        let request = self
+            .hooks
+            .client
+            .describe_lifecycle_hooks()
+            .auto_scaling_group_name(group)
+            .lifecycle_hook_names(name);
+        // Only advice depends on it, so a role without the permission is fine.
+        let Ok(described) = Box::pin(request.send()).await else {
+            return;
+        };
+        let timeout = described
+            .lifecycle_hooks()
+            .first()
+            .and_then(|hook| hook.heartbeat_timeout());
+        if let Some(timeout) =
+            timeout.filter(|seconds| u64::from(seconds.unsigned_abs()) <= interval.as_secs())
+        {
+            tracing::warn!(
+                group,
+                hook = name,
+                timeout,
+                "HEARTBEAT_INTERVAL is not shorter than the hook's timeout, so the hook will expire"
+            );
+        }
+    }
+}

@@ -1,0 +1,322 @@
+//! Extends, deletes and gives back messages, in batches.
+
+use super::{BATCH, hold::Hold};
+use crate::{Aws, Error, backoff, lock};
+use aws_sdk_sqs::types::{
+    BatchResultErrorEntry, ChangeMessageVisibilityBatchRequestEntry, DeleteMessageBatchRequestEntry,
+};
+use futures::StreamExt;
+use nth_core::SourceHealth;
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout},
+};
+
+const EXTEND: &str = "sqs:ChangeMessageVisibility";
+const DELETE: &str = "sqs:DeleteMessage";
+const CALLS_AT_ONCE: usize = 8;
+
+pub(super) struct Keeper {
+    aws: Aws,
+    pub url: String,
+    slots: Mutex<HashMap<Arc<str>, Slot>>,
+    serials: AtomicU64,
+    to_delete: Notify,
+    to_extend: Notify,
+    may_extend: AtomicBool,
+    health: SourceHealth,
+}
+
+struct Slot {
+    serial: u64,
+    /// The newest one: an older handle may delete nothing.
+    handle: String,
+    stage: Stage,
+    hidden_until: Instant,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Held,
+    /// Still worked on, but SQS will not hide it any longer. It is held again when it comes back.
+    Lapsed,
+    ToDelete,
+    /// No longer worked on; it returns to the queue by itself.
+    Released,
+}
+
+/// A message's id and the handle that a call uses.
+type Entry = (Arc<str>, String);
+
+/// One entry's result. A fault of ours, such as an expired handle, is not cured by a retry.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reply {
+    Done,
+    Rejected,
+    Retry,
+}
+
+impl Keeper {
+    pub fn new(aws: Aws, url: String) -> Self {
+        Self {
+            health: aws.0.health.source("SQS_ACKNOWLEDGEMENT"),
+            may_extend: AtomicBool::new(!aws.0.settings.dry_run),
+            aws,
+            url,
+            slots: Mutex::default(),
+            serials: AtomicU64::new(0),
+            to_delete: Notify::new(),
+            to_extend: Notify::new(),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        lock(&self.slots).len()
+    }
+
+    pub fn is_fifo(&self) -> bool {
+        self.url.trim_end_matches('/').ends_with(".fifo")
+    }
+
+    pub fn visibility_seconds(&self) -> i32 {
+        self.aws
+            .0
+            .settings
+            .visibility_timeout
+            .as_secs()
+            .clamp(1, 12 * 3600) as i32
+    }
+
+    pub fn visibility(&self) -> Duration {
+        Duration::from_secs(self.visibility_seconds().unsigned_abs().into())
+    }
+
+    /// Takes charge of a message. `None` for one that is in hand already, whose new handle is noted.
+    pub fn hold(self: &Arc<Self>, id: Arc<str>, handle: String) -> Option<Hold> {
+        let hidden_until = Instant::now() + self.visibility();
+        let mut slots = lock(&self.slots);
+        self.to_extend.notify_one();
+        if let Some(slot) = slots
+            .get_mut(&id)
+            .filter(|slot| slot.stage != Stage::Released)
+        {
+            (slot.handle, slot.hidden_until) = (handle, hidden_until);
+            if slot.stage == Stage::Lapsed {
+                slot.stage = Stage::Held;
+            }
+            return None;
+        }
+        let serial = self.serials.fetch_add(1, Ordering::Relaxed);
+        slots.insert(
+            id.clone(),
+            Slot {
+                serial,
+                handle,
+                stage: Stage::Held,
+                hidden_until,
+            },
+        );
+        Some(Hold::new(self.clone(), id, serial))
+    }
+
+    pub fn delete(&self, id: &str) {
+        if let Some(slot) = lock(&self.slots)
+            .get_mut(id)
+            .filter(|_| !self.aws.0.settings.dry_run)
+        {
+            slot.stage = Stage::ToDelete;
+            self.to_delete.notify_one();
+        }
+    }
+
+    pub fn release(&self, id: &str, serial: u64) {
+        let mut slots = lock(&self.slots);
+        if let Some(slot) = slots
+            .get_mut(id)
+            .filter(|slot| slot.serial == serial && slot.stage != Stage::ToDelete)
+        {
+            slot.stage = Stage::Released;
+        }
+    }
+
+    pub async fn keep(self: Arc<Self>) {
+        let deleting = async {
+            let mut backoff = backoff();
+            loop {
+                if self.delete_finished().await {
+                    backoff.reset();
+                    self.to_delete.notified().await;
+                } else {
+                    sleep(backoff.next_delay()).await;
+                }
+            }
+        };
+        let extending = async {
+            loop {
+                let _ = timeout(self.visibility(), self.to_extend.notified()).await;
+                while self.len() > 0 {
+                    sleep(self.visibility() / 8).await;
+                    self.extend_held().await;
+                }
+            }
+        };
+        futures::future::join(deleting, extending).await;
+    }
+
+    /// Deletes what is finished, and makes the rest visible so that a successor gets it at once.
+    pub async fn close(&self) {
+        let unfinished =
+            self.select(|slot| slot.stage != Stage::ToDelete && slot.hidden_until > Instant::now());
+        futures::future::join(self.delete_finished(), self.set_visibility(&unfinished, 0)).await;
+    }
+
+    fn select(&self, wanted: impl Fn(&Slot) -> bool) -> Vec<Entry> {
+        let slots = lock(&self.slots);
+        slots
+            .iter()
+            .filter(|(_, slot)| wanted(slot))
+            .map(|(id, slot)| (id.clone(), slot.handle.clone()))
+            .collect()
+    }
+
+    /// False if any must be tried again.
+    async fn delete_finished(&self) -> bool {
+        let finished = self.select(|slot| slot.stage == Stage::ToDelete);
+        let replies = self.in_batches(&finished, |batch| async move {
+            let entries = batch
+                .iter()
+                .enumerate()
+                .filter_map(|(position, (_, handle))| {
+                    DeleteMessageBatchRequestEntry::builder()
+                        .id(position.to_string())
+                        .receipt_handle(handle)
+                        .build()
+                        .ok()
+                });
+            let request = self
+                .aws
+                .0
+                .sqs
+                .delete_message_batch()
+                .queue_url(&self.url)
+                .set_entries(Some(entries.collect()));
+            Ok(request.send().await.map_err(Error::of(DELETE))?.failed)
+        });
+        let replies = replies.await;
+        let mut slots = lock(&self.slots);
+        let mut all_done = true;
+        for ((id, handle), reply) in finished.iter().zip(replies) {
+            // If it was delivered again meanwhile, only the new handle is sure to delete it.
+            if reply == Reply::Retry || slots.get(id).is_some_and(|slot| slot.handle != *handle) {
+                all_done = false;
+            } else {
+                slots.remove(id);
+            }
+        }
+        all_done
+    }
+
+    async fn extend_held(&self) {
+        let began = Instant::now();
+        lock(&self.slots)
+            .retain(|_, slot| slot.stage != Stage::Released || slot.hidden_until > began);
+        let soon = began + self.visibility() * 5 / 8;
+        let due = self.select(|slot| slot.stage == Stage::Held && slot.hidden_until < soon);
+        let replies = self.set_visibility(&due, self.visibility_seconds()).await;
+        let mut slots = lock(&self.slots);
+        for ((id, handle), reply) in due.iter().zip(replies) {
+            match (
+                slots.get_mut(id).filter(|slot| slot.handle == *handle),
+                reply,
+            ) {
+                (Some(slot), Reply::Done) => slot.hidden_until = began + self.visibility(),
+                (Some(slot), Reply::Rejected) if slot.stage == Stage::Held => {
+                    slot.stage = Stage::Lapsed
+                }
+                _ => {}
+            }
+        }
+    }
+
+    async fn set_visibility(&self, entries: &[Entry], seconds: i32) -> Vec<Reply> {
+        if !self.may_extend.load(Ordering::Relaxed) {
+            return Vec::new();
+        }
+        self.in_batches(entries, |batch| async move {
+            let entries = batch.iter().enumerate().filter_map(|(position, (_, handle))| {
+                let entry = ChangeMessageVisibilityBatchRequestEntry::builder().id(position.to_string());
+                entry.receipt_handle(handle).visibility_timeout(seconds).build().ok()
+            });
+            let request = self.aws.0.sqs.change_message_visibility_batch().queue_url(&self.url);
+            match request.set_entries(Some(entries.collect())).send().await.map_err(Error::of(EXTEND)) {
+                Err(error) if error.is_denied() => {
+                    if self.may_extend.swap(false, Ordering::Relaxed) {
+                        tracing::info!(permission = EXTEND, "Permission not granted; a message is delivered again while its work runs");
+                    }
+                    Ok(Vec::new())
+                }
+                other => Ok(other?.failed),
+            }
+        })
+        .await
+    }
+
+    /// One reply for each entry, in order. `call` returns a batch's failures, whose ids are positions in it.
+    async fn in_batches<'a, F>(
+        &self,
+        entries: &'a [Entry],
+        call: impl Fn(&'a [Entry]) -> F,
+    ) -> Vec<Reply>
+    where
+        F: Future<Output = Result<Vec<BatchResultErrorEntry>, Error>>,
+    {
+        let mut calls = Vec::new();
+        for batch in entries.chunks(BATCH) {
+            let call = Box::pin(call(batch));
+            calls.push(async move { self.replies(batch.len(), call.await) });
+        }
+        futures::stream::iter(calls)
+            .buffered(CALLS_AT_ONCE)
+            .concat()
+            .await
+    }
+
+    fn replies(
+        &self,
+        count: usize,
+        failures: Result<Vec<BatchResultErrorEntry>, Error>,
+    ) -> Vec<Reply> {
+        let failures = match failures {
+            Ok(failures) => failures,
+            Err(error) => {
+                self.health.failed(&error);
+                return vec![Reply::Retry; count];
+            }
+        };
+        self.health.succeeded();
+        let mut replies = vec![Reply::Done; count];
+        for failure in failures {
+            if let Some(reply) = failure
+                .id
+                .parse()
+                .ok()
+                .and_then(|position: usize| replies.get_mut(position))
+            {
+                *reply = if failure.sender_fault {
+                    Reply::Rejected
+                } else {
+                    Reply::Retry
+                };
+            }
+        }
+        replies
+    }
+}

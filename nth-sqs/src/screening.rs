@@ -1,0 +1,101 @@
+//! Decides, by what EC2 says of the instance, whether a notice is ours and still true.
+
+use crate::{
+    Aws, age, backoff,
+    instances::Instance,
+    message::{Notice, WarmPool},
+};
+use aws_sdk_ec2::types::InstanceStateName as State;
+use nth_core::Kind;
+use std::time::Duration;
+use tokio::time::{sleep, timeout};
+
+/// How long EC2 may take to know of a new instance.
+const NEW_INSTANCE_PATIENCE: Duration = Duration::from_secs(300);
+const NEW_INSTANCE_RETRY: Duration = Duration::from_secs(1);
+/// With the tag check off, EC2 only adds detail, which is not worth more of a two-minute notice.
+const DETAIL_PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    /// Act on it. `has_no_node` says that a missing node is to be expected.
+    Act { has_no_node: bool },
+    /// It is ours but needs no work: release its hook.
+    Release(&'static str),
+    /// It is not ours: leave its hook alone.
+    Foreign(&'static str),
+}
+
+/// Waits out EC2's outages, and fills in the notice's instance details.
+pub(crate) async fn screen(aws: &Aws, notice: &mut Notice) -> Verdict {
+    let (event, mut backoff) = (&notice.event, backoff());
+    let expects_no_node = notice.warm_pool == WarmPool::Leaving && event.kind != Kind::Launch;
+    let instance = loop {
+        let lookup = aws.0.instances.get(&event.instance_id, is_stop(notice));
+        let answer = match aws.0.settings.managed_tag {
+            Some(_) => lookup.await,
+            None => match timeout(DETAIL_PATIENCE, lookup).await {
+                Ok(Ok(answer)) => Ok(answer),
+                _ => {
+                    return Verdict::Act {
+                        has_no_node: expects_no_node,
+                    };
+                }
+            },
+        };
+        match answer {
+            Ok(Some(instance)) => break instance,
+            Ok(None)
+                if event.kind == Kind::Launch && age(event.start_time) < NEW_INSTANCE_PATIENCE =>
+            {
+                sleep(NEW_INSTANCE_RETRY).await;
+            }
+            Ok(None) => return Verdict::Foreign("EC2 does not know the instance"),
+            Err(_) => sleep(backoff.next_delay()).await,
+        }
+    };
+    let verdict = judge(notice, &instance, expects_no_node);
+    let details = &mut notice.event.instance;
+    let announced = std::mem::replace(details, instance.details.clone());
+    if details.account_id.is_empty() {
+        details.account_id = announced.account_id;
+    }
+    if let Some(hook) = notice
+        .event
+        .hook
+        .as_ref()
+        .filter(|_| details.auto_scaling_group.is_empty())
+    {
+        details.auto_scaling_group.clone_from(&hook.group);
+    }
+    verdict
+}
+
+/// Such a notice can outlive the stop that it tells of.
+fn is_stop(notice: &Notice) -> bool {
+    notice.event.returns && notice.event.deadline.is_some()
+}
+
+fn judge(notice: &Notice, instance: &Instance, expects_no_node: bool) -> Verdict {
+    let (event, state) = (&notice.event, instance.state.as_ref());
+    let started_since = matches!(state, Some(State::Pending | State::Running))
+        && instance
+            .launched
+            .is_some_and(|launched| launched > event.start_time);
+    let terminated = state == Some(&State::Terminated);
+    if !instance.details.managed {
+        Verdict::Foreign("the instance lacks the managed tag")
+    } else if terminated && event.kind != Kind::StateChange {
+        Verdict::Release("the instance is terminated")
+    } else if is_stop(notice) && started_since {
+        Verdict::Release("the instance has been started since")
+    } else if event.kind == Kind::Launch && notice.warm_pool == WarmPool::Entering {
+        Verdict::Release("the instance goes to a warm pool, where it will have no node")
+    } else if event.kind == Kind::Launch && state == Some(&State::ShuttingDown) {
+        Verdict::Foreign("the instance is shutting down")
+    } else {
+        Verdict::Act {
+            has_no_node: expects_no_node || terminated,
+        }
+    }
+}
