@@ -4,12 +4,14 @@
 //! binaries run as processes ([`product`], [`process`]), and everything talks on loopback.
 
 pub mod assets;
+pub mod aws;
 pub mod bench;
 pub mod cluster;
 pub mod demo;
 pub mod fixtures;
 pub mod imds;
 pub mod kubelet;
+pub mod moto;
 pub mod ports;
 pub mod process;
 pub mod product;

@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
+use crate::aws::{self, Aws};
 use crate::{ports, process};
 
 /// Part of the line that a handler logs for each source once it runs.
@@ -62,4 +63,23 @@ pub fn agent(node: &str, kubeconfig: &Path, metadata_url: &str) -> Result<Comman
         .env("KUBECONFIG", kubeconfig)
         .env("INSTANCE_METADATA_URL", metadata_url);
     Ok(command)
+}
+
+/// A command for `nth-queue-processor` on the queue of `aws`.
+pub fn queue_processor(kubeconfig: &Path, aws: &Aws) -> Result<Command> {
+    let mut command = command(&binary("nth-queue-processor")?)?;
+    command.env("KUBECONFIG", kubeconfig).envs(queue_env(aws));
+    Ok(command)
+}
+
+/// The settings that put any handler on the queue of `aws`.
+pub fn queue_env(aws: &Aws) -> [(&'static str, String); 6] {
+    [
+        ("ENABLE_SQS_TERMINATION_DRAINING", "true".into()),
+        ("NODE_NAME", "handler-node".into()),
+        ("QUEUE_URL", aws.queue_url()),
+        ("AWS_REGION", aws::REGION.into()),
+        ("AWS_ENDPOINT", aws.url()),
+        ("AWS_ENDPOINT_URL", aws.url()),
+    ]
 }

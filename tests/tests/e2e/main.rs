@@ -3,5 +3,6 @@
 mod agent;
 mod demo;
 mod imds_client;
+mod queue;
 mod scene;
 mod testbed;

@@ -43,6 +43,8 @@ pub struct Marks {
 pub struct Scene {
     /// The name of the node, its pool, the namespace and the account.
     pub name: String,
+    /// The node's instance.
+    pub instance_id: String,
     pub plane: &'static ControlPlane,
     pub client: Client,
     pub kubelet: Kubelet,
@@ -58,7 +60,10 @@ impl Scene {
     }
 
     pub async fn with_role(name: &str, role: Role) -> Result<Self> {
-        let plane = ControlPlane::shared().await?;
+        Self::on(ControlPlane::shared().await?, name, role).await
+    }
+
+    pub async fn on(plane: &'static ControlPlane, name: &str, role: Role) -> Result<Self> {
         let client = plane.client()?;
         let kubelet = Kubelet::start(client.clone(), Timing::default());
         let node = NodeSpec::new(name, name);
@@ -70,6 +75,7 @@ impl Scene {
             namespace: Namespace::create(client.clone(), name).await?,
             account: plane.account(name, role).await?,
             imds: Imds::start(&node.instance_id).await?,
+            instance_id: node.instance_id,
             client,
         })
     }

@@ -1,0 +1,4 @@
+//! `nth-queue-processor`, on an emulated queue.
+
+mod pool;
+mod scene;
