@@ -1,4 +1,5 @@
 //! `nth-queue-processor`, on an emulated queue.
 
+mod faults;
 mod pool;
 mod scene;
