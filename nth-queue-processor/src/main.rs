@@ -1,0 +1,67 @@
+//! Drains Kubernetes nodes when an SQS queue announces their interruption, and releases their
+//! lifecycle hooks.
+
+mod settings;
+
+use nth_core::{BoxError, Health, Monitor};
+use nth_k8s::{Nodes, Recovery};
+use nth_ops::{
+    Service,
+    flags::{Mode, Parsed},
+};
+use nth_sqs::{Aws, LifecycleStateMonitor, QueueMonitor, SpotRequestMonitor};
+use settings::Settings;
+use std::{process::ExitCode, sync::Arc};
+
+/// The work is mostly waiting. A thread for each core of a large node would only cost memory.
+const WORKER_THREADS: usize = 2;
+
+fn main() -> ExitCode {
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    runtime.worker_threads(WORKER_THREADS);
+    nth_ops::main(Mode::Queue, runtime, run)
+}
+
+async fn run(parsed: Parsed<Settings>) -> Result<ExitCode, BoxError> {
+    parsed.log();
+    let settings = parsed.settings;
+    settings.check()?;
+    let common = &settings.common;
+
+    let health = Health::default();
+    let cluster = common.connect(&health).await?;
+    let nodes = Nodes::indexed(&cluster);
+    let aws = Aws::connect(settings.aws(), &health).await?;
+    let engine = common
+        .engine(settings.policy(), &cluster, nodes.clone(), health)
+        .monitor(Arc::new(Recovery::new(nodes)));
+
+    let mut service = Service::new(engine, common);
+    for monitor in monitors(&settings, &aws)? {
+        service = service.monitor(monitor);
+    }
+    service.run().await?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn monitors(settings: &Settings, aws: &Aws) -> Result<Vec<Arc<dyn Monitor>>, BoxError> {
+    let polls = &settings.polls;
+    let mut monitors: Vec<Arc<dyn Monitor>> = Vec::new();
+    if settings.queue.queue_url.is_some() {
+        monitors.push(Arc::new(QueueMonitor::new(aws)?));
+    }
+    if polls.poll_spot_requests {
+        monitors.push(Arc::new(SpotRequestMonitor::new(aws)));
+    }
+    match (
+        polls.poll_lifecycle_state,
+        polls.lifecycle_hook_name.clone(),
+    ) {
+        (true, Some(hook)) => monitors.push(Arc::new(LifecycleStateMonitor::new(aws, hook))),
+        (false, Some(_)) => {
+            tracing::warn!("LIFECYCLE_HOOK_NAME has no effect without POLL_LIFECYCLE_STATE");
+        }
+        (_, None) => {}
+    }
+    Ok(monitors)
+}

@@ -1,0 +1,165 @@
+//! The queue processor's own flags.
+
+#[cfg(test)]
+mod tests;
+mod values;
+
+use nth_core::Policy;
+use nth_ops::{
+    flags::{OptionalDuration, http_url},
+    settings::CommonFlags,
+};
+use nth_sqs::ManagedTag;
+use std::time::Duration;
+
+#[derive(Debug, clap::Parser)]
+#[command(name = "nth-queue-processor", version, about = env!("CARGO_PKG_DESCRIPTION"), long_about = None)]
+pub struct Settings {
+    #[command(flatten)]
+    pub queue: QueueFlags,
+    #[command(flatten)]
+    pub instances: InstanceFlags,
+    #[command(flatten)]
+    pub hooks: HookFlags,
+    #[command(flatten)]
+    pub polls: PollFlags,
+    #[command(flatten)]
+    pub common: CommonFlags,
+}
+
+impl AsRef<CommonFlags> for Settings {
+    fn as_ref(&self) -> &CommonFlags {
+        &self.common
+    }
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "The queue")]
+pub struct QueueFlags {
+    /// The SQS queue to read. Required, unless a source that needs no message is on.
+    #[arg(long, value_name = "URL", value_parser = http_url)]
+    pub queue_url: Option<String>,
+    /// The AWS region. Unset, it comes from the queue's URL, or else from the AWS SDK's chain.
+    #[arg(long, value_name = "REGION")]
+    pub aws_region: Option<String>,
+    /// One endpoint to use for every AWS API.
+    #[arg(long, value_name = "URL", value_parser = values::endpoint)]
+    pub aws_endpoint: Option<String>,
+    /// How long a received message is hidden, from 1 to 119 whole seconds. It is extended while
+    /// the work runs, so this is how soon a message comes back after a crash.
+    #[arg(long, default_value = "20", value_parser = values::visibility_timeout)]
+    pub sqs_msg_visibility_timeout_sec: Duration,
+    /// Delete a message whose instance has no node in this cluster, and release its hook.
+    /// Otherwise it stays in the queue.
+    #[arg(long)]
+    pub delete_sqs_msg_if_node_not_found: bool,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Instances and nodes")]
+pub struct InstanceFlags {
+    /// Act only on instances that have the managed tag.
+    #[arg(long, default_value = "true")]
+    pub check_tag_before_draining: bool,
+    /// That tag: `key` for any value, or `key=value` where clusters share an account.
+    #[arg(
+        long,
+        default_value = "aws-node-termination-handler/managed",
+        value_name = "TAG"
+    )]
+    pub managed_tag: ManagedTag,
+    /// How many drains without a deadline run at once. A drain with a deadline never waits.
+    #[arg(long, default_value = "10", value_parser = values::workers)]
+    pub workers: usize,
+    /// The node that this program runs on. Optional: it is only logged.
+    #[arg(long, value_name = "NAME")]
+    pub node_name: Option<String>,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Lifecycle hooks")]
+pub struct HookFlags {
+    /// The wait between the end of a drain and the release of its hook. If negative, none.
+    #[arg(long, default_value = "-1")]
+    pub complete_lifecycle_action_delay_seconds: OptionalDuration,
+    /// The time between heartbeats for a terminate hook, from 30 s to 1 h. -1 sends none.
+    #[arg(long, default_value = "-1", value_parser = values::heartbeat_interval)]
+    pub heartbeat_interval: OptionalDuration,
+    /// How long heartbeats go on, from 60 s to 48 h, and no less than their interval. -1 is 48 h.
+    #[arg(long, default_value = "-1", value_parser = values::heartbeat_until)]
+    pub heartbeat_until: OptionalDuration,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Sources that need no message")]
+pub struct PollFlags {
+    /// Every 10 s, look for spot requests whose status means an interruption.
+    #[arg(long)]
+    pub poll_spot_requests: bool,
+    /// Every 10 s, look for managed instances that wait in `Terminating:Wait`.
+    #[arg(long)]
+    pub poll_lifecycle_state: bool,
+    /// The one hook that is completed for those instances. Required with that poll.
+    #[arg(long, value_name = "NAME")]
+    pub lifecycle_hook_name: Option<String>,
+}
+
+impl Settings {
+    /// Refuses settings that do not go together.
+    pub fn check(&self) -> Result<(), &'static str> {
+        let polls = &self.polls;
+        if self.queue.queue_url.is_none()
+            && !(polls.poll_spot_requests || polls.poll_lifecycle_state)
+        {
+            return Err(
+                "--queue-url or QUEUE_URL is required, unless POLL_SPOT_REQUESTS or \
+                 POLL_LIFECYCLE_STATE is on",
+            );
+        }
+        if polls.poll_lifecycle_state && polls.lifecycle_hook_name.is_none() {
+            return Err("POLL_LIFECYCLE_STATE needs --lifecycle-hook-name or LIFECYCLE_HOOK_NAME");
+        }
+        match (
+            self.hooks.heartbeat_interval.0,
+            self.hooks.heartbeat_until.0,
+        ) {
+            (None, Some(_)) => {
+                Err("HEARTBEAT_UNTIL needs --heartbeat-interval or HEARTBEAT_INTERVAL")
+            }
+            (Some(interval), Some(until)) if until < interval => {
+                Err("HEARTBEAT_UNTIL cannot be less than HEARTBEAT_INTERVAL")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn policy(&self) -> Policy {
+        let mut policy = Policy::default();
+        policy.workers = self.instances.workers;
+        policy
+    }
+
+    pub fn aws(&self) -> nth_sqs::Settings {
+        let Self {
+            queue,
+            instances,
+            hooks,
+            ..
+        } = self;
+        let mut settings = nth_sqs::Settings::default();
+        settings.region = queue.aws_region.clone();
+        settings.endpoint = queue.aws_endpoint.clone();
+        settings.queue_url = queue.queue_url.clone();
+        settings.visibility_timeout = queue.sqs_msg_visibility_timeout_sec;
+        settings.delete_if_node_not_found = queue.delete_sqs_msg_if_node_not_found;
+        settings.managed_tag = instances
+            .check_tag_before_draining
+            .then(|| instances.managed_tag.clone());
+        let delay = hooks.complete_lifecycle_action_delay_seconds;
+        settings.complete_delay = delay.0.unwrap_or_default();
+        settings.heartbeat_interval = hooks.heartbeat_interval.0;
+        settings.heartbeat_until = hooks.heartbeat_until.0.unwrap_or(values::LONGEST_HOOK);
+        settings.dry_run = self.common.drain.dry_run;
+        settings
+    }
+}

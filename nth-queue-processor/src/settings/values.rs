@@ -1,0 +1,49 @@
+//! The values that the queue processor's flags may take.
+
+use nth_ops::flags::{OptionalDuration, http_url};
+use std::{ops::RangeInclusive, time::Duration};
+
+/// Auto Scaling keeps no instance waiting for longer.
+pub const LONGEST_HOOK: Duration = Duration::from_secs(48 * 3600);
+
+/// A bare host name means HTTPS, as in aws-node-termination-handler.
+pub fn endpoint(text: &str) -> Result<String, String> {
+    if text.contains("://") {
+        http_url(text)
+    } else {
+        http_url(&format!("https://{text}"))
+    }
+}
+
+pub fn workers(text: &str) -> Result<usize, &'static str> {
+    let count = text.parse().ok().filter(|&count| count > 0);
+    count.ok_or("expected at least 1")
+}
+
+pub fn visibility_timeout(text: &str) -> Result<Duration, &'static str> {
+    seconds_in(text, 1..=119)
+        .filter(|timeout| timeout.subsec_nanos() == 0)
+        .ok_or("expected whole seconds from 1 to 119")
+}
+
+pub fn heartbeat_interval(text: &str) -> Result<OptionalDuration, String> {
+    unset_or_seconds_in(text, 30..=3600)
+}
+
+pub fn heartbeat_until(text: &str) -> Result<OptionalDuration, String> {
+    unset_or_seconds_in(text, 60..=LONGEST_HOOK.as_secs())
+}
+
+fn unset_or_seconds_in(text: &str, range: RangeInclusive<u64>) -> Result<OptionalDuration, String> {
+    let (least, most) = (*range.start(), *range.end());
+    match seconds_in(text, range) {
+        None if text != "-1" => Err(format!("expected {least} to {most} seconds, or -1")),
+        length => Ok(OptionalDuration(length)),
+    }
+}
+
+fn seconds_in(text: &str, range: RangeInclusive<u64>) -> Option<Duration> {
+    let allowed = Duration::from_secs(*range.start())..=Duration::from_secs(*range.end());
+    let length = text.parse::<OptionalDuration>().ok()?.0?;
+    allowed.contains(&length).then_some(length)
+}
