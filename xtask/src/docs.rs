@@ -8,7 +8,8 @@ use crate::cargo::{self, Profile};
 
 const PAGE: &str = "docs/configuration.md";
 const NOTICE: &str = "<!-- Generated from the flags by `cargo xtask docs`. Do not edit. -->\n";
-const BINARIES: &[&str] = &["nth-agent"];
+const GROUP: &str = "\n### ";
+const BINARIES: &[&str] = &["nth-agent", "nth-queue-processor"];
 
 pub fn write() -> Result {
     let path = cargo::workspace().join(PAGE);
@@ -40,7 +41,28 @@ fn generate() -> Result<String> {
             let reason = String::from_utf8_lossy(&output.stderr);
             return Err(format!("`{binary} --help-markdown` failed: {reason}").into());
         }
-        page += &format!("\n{}\n", String::from_utf8(output.stdout)?.trim());
+        let reference = format!("\n{}\n", String::from_utf8(output.stdout)?.trim());
+        page += &without_repeats(&reference, &page);
     }
     Ok(page)
+}
+
+/// Replaces the groups of settings that `page` already has with one line of links to them.
+fn without_repeats(reference: &str, page: &str) -> String {
+    let (repeats, mut own): (Vec<_>, Vec<_>) = reference
+        .split(GROUP)
+        .partition(|group| page.contains(&format!("{GROUP}{group}{GROUP}")));
+    let links: Vec<_> = repeats
+        .iter()
+        .filter_map(|group| group.lines().next())
+        .map(|title| format!("[{title}](#{})", title.to_lowercase().replace(' ', "-")))
+        .collect();
+    let shared = format!(
+        "Shared settings\n\nThese apply here too: {}.\n",
+        links.join(", ")
+    );
+    if !links.is_empty() {
+        own.insert(1, &shared);
+    }
+    own.join(GROUP)
 }
