@@ -15,7 +15,9 @@ const USAGE: &str = "\
 Usage: cargo xtask COMMAND
 
   demo            Watch the agent drain a node of a real, local control plane
+  demo queue      Watch the queue processor handle a mix of events for several nodes
   test [FILTER]   Run every test, or those whose name contains FILTER
+  test-moto       Run the queue tests that use moto in place of our emulator (needs python3)
   bench [ARGS]    Measure a release build (`bench --help` lists the arguments)
   docs [--check]  Write docs/configuration.md, or fail if it is out of date";
 
@@ -28,6 +30,7 @@ fn main() -> ExitCode {
     let outcome = match args.as_slice() {
         ["demo", args @ ..] => demo(args),
         ["test", args @ ..] => test(args),
+        ["test-moto"] => test(&["--test", "e2e", "queue::moto::", "--", "--ignored"]),
         ["bench", args @ ..] => bench(args),
         ["docs"] => docs::write(),
         ["docs", "--check"] => docs::check(),
@@ -47,8 +50,14 @@ fn main() -> ExitCode {
 }
 
 fn demo(args: &[&str]) -> Result {
-    eprintln!("Building the agent and the demo. The first build takes a few minutes.");
-    let folder = cargo::build(Profile::Dev, &["nth-agent", "nth-demo"])?;
+    // Only the queue processor needs the AWS SDK, which is slow to compile.
+    let product = if args.contains(&"queue") {
+        "nth-queue-processor"
+    } else {
+        "nth-agent"
+    };
+    eprintln!("Building {product} and the demo. The first build takes a few minutes.");
+    let folder = cargo::build(Profile::Dev, &[product, "nth-demo"])?;
     replace_this_process(Command::new(folder.join("nth-demo")).args(args))
 }
 
@@ -68,7 +77,10 @@ fn test(args: &[&str]) -> Result {
 }
 
 fn bench(args: &[&str]) -> Result {
-    let folder = cargo::build(Profile::Release, &["nth-agent", "nth-bench"])?;
+    let folder = cargo::build(
+        Profile::Release,
+        &["nth-agent", "nth-queue-processor", "nth-bench"],
+    )?;
     replace_this_process(Command::new(folder.join("nth-bench")).args(args))
 }
 

@@ -56,7 +56,7 @@ fn folder_from_env(name: &str) -> Option<PathBuf> {
         .map(PathBuf::from)
 }
 
-fn cache_folder() -> Result<PathBuf> {
+pub(crate) fn cache_folder() -> Result<PathBuf> {
     let base = folder_from_env("XDG_CACHE_HOME")
         .or_else(|| Some(folder_from_env("HOME")?.join(".cache")))
         .context("neither XDG_CACHE_HOME nor HOME is set, so there is no place for the cache")?;

@@ -1,5 +1,13 @@
 //! `nth-queue-processor`, on an emulated queue.
 
+mod acknowledgement;
 mod faults;
+mod instances;
+mod launches;
+mod messages;
+mod moto;
+mod order;
+mod polls;
 mod pool;
 mod scene;
+mod worker;

@@ -1,0 +1,73 @@
+//! Interruptions that are found without a message.
+
+use anyhow::Result;
+use nth_tests::aws::{LifecycleAction, MANAGED_TAG, TERMINATE_HOOK};
+
+use super::scene::{QueueScene, Setup};
+use super::worker::{left_alone, workers};
+
+#[tokio::test]
+async fn spot_requests_that_mean_an_interruption_drain_their_nodes() -> Result<()> {
+    let scene = QueueScene::with("q-poll-spot", Setup::full()).await?;
+    let all = workers(&scene, ["marked", "closed", "later", "fine", "foreign"]).await?;
+    let [marked, closed, later, fine, foreign] = &all;
+    for (worker, status) in [
+        (marked, "marked-for-termination"),
+        (closed, "instance-terminated-no-capacity"),
+        (later, "fulfilled"),
+        (fine, "request-canceled-and-instance-running"),
+        (foreign, "marked-for-termination"),
+    ] {
+        worker.change_instance(|instance| instance.set_spot_status(status));
+    }
+    foreign.change_instance(|instance| drop(instance.tags.remove(MANAGED_TAG)));
+    scene.aws.set_page_size(1);
+
+    let _processor = scene.processor(&[("POLL_SPOT_REQUESTS", "true")]).await?;
+    marked.wait_until_drained().await?;
+    closed.wait_until_drained().await?;
+    left_alone(&[later]).await?;
+    later.change_instance(|instance| instance.set_spot_status("marked-for-stop"));
+    later.wait_until_drained().await?;
+    left_alone(&[fine, foreign]).await?;
+    let other_poll = scene.aws.calls("autoscaling:DescribeAutoScalingInstances");
+    assert!(other_poll.is_empty(), "{other_poll:?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn instances_that_wait_to_terminate_are_drained_and_released() -> Result<()> {
+    let scene = QueueScene::with("q-poll-state", Setup::full()).await?;
+    let [leaving, staying, foreign] = workers(&scene, ["leaving", "staying", "foreign"]).await?;
+    leaving.block().await?;
+    foreign.change_instance(|instance| drop(instance.tags.remove(MANAGED_TAG)));
+    let other_cluster = scene.add_instance("other-cluster").instance_id;
+    let ours = LifecycleAction::terminate(&leaving.id);
+    let backup = LifecycleAction {
+        hook: "backup".into(),
+        ..LifecycleAction::terminate(&leaving.id)
+    };
+    let others = [&foreign.id, &other_cluster].map(|id| LifecycleAction::terminate(id));
+    for action in others.iter().chain([&backup, &ours]) {
+        scene.aws.open(action);
+    }
+    scene.aws.set_page_size(1);
+
+    let env = [
+        ("POLL_LIFECYCLE_STATE", "true"),
+        ("LIFECYCLE_HOOK_NAME", TERMINATE_HOOK),
+        ("DELETE_SQS_MSG_IF_NODE_NOT_FOUND", "true"),
+    ];
+    let _processor = scene.processor(&env).await?;
+    leaving.wait_until_blocked().await?;
+    scene.hook_stays(&ours).await?;
+    leaving.unblock().await?;
+    leaving.wait_until_drained().await?;
+    scene.wait_until_completed(&ours).await?;
+
+    left_alone(&[&staying, &foreign]).await?;
+    assert_eq!(scene.aws.completions().len(), 1);
+    let other_poll = scene.aws.calls("ec2:DescribeSpotInstanceRequests");
+    assert!(other_poll.is_empty(), "{other_poll:?}");
+    Ok(())
+}
