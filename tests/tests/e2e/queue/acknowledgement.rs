@@ -4,16 +4,30 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nth_tests::aws::messages::*;
-use nth_tests::aws::{Fault, LifecycleAction, Policy};
+use nth_tests::aws::{Fault, LifecycleAction, MessageId, Policy};
+use nth_tests::proxy::{FaultProxy, Link};
 use nth_tests::wait;
 use serde_json::Value;
 
 use super::scene::{QueueScene, Setup};
 use super::worker::workers;
-use crate::scene::lingering;
+use crate::scene::{lingering, start};
 
 const EXTEND: &str = "sqs:ChangeMessageVisibility";
 const COMPLETE: &str = "autoscaling:CompleteLifecycleAction";
+
+/// Waits for a heartbeat other than one sent as the message arrives.
+async fn wait_for_periodic_heartbeat(
+    scene: &QueueScene,
+    action: &LifecycleAction,
+    message: MessageId,
+) -> Result<()> {
+    let a_while_in = scene.aws.message(message).sent + Duration::from_secs(20);
+    wait::until("a periodic heartbeat", async || {
+        Ok(scene.aws.action(action).heartbeats.last() > Some(&a_while_in))
+    })
+    .await
+}
 
 #[tokio::test]
 async fn a_long_drain_is_delivered_once_and_its_hooks_get_heartbeats() -> Result<()> {
@@ -33,11 +47,7 @@ async fn a_long_drain_is_delivered_once_and_its_hooks_get_heartbeats() -> Result
     running.wait_until_blocked().await?;
     let both = [first, scene.aws.scale_in(&waiting.id)];
     for (action, message) in &both {
-        let a_while_in = scene.aws.message(*message).sent + Duration::from_secs(20);
-        wait::until("a periodic heartbeat", async || {
-            Ok(scene.aws.action(action).heartbeats.last() > Some(&a_while_in))
-        })
-        .await?;
+        wait_for_periodic_heartbeat(&scene, action, *message).await?;
     }
     assert!(scene.aws.completions().is_empty() && waiting.evicted().is_none());
 
@@ -51,6 +61,25 @@ async fn a_long_drain_is_delivered_once_and_its_hooks_get_heartbeats() -> Result
         changes.dedup();
         assert_eq!(changes, [Duration::from_secs(8)]);
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_hook_gets_heartbeats_while_the_api_server_is_down() -> Result<()> {
+    let scene = QueueScene::with("q-beat-outage", Setup::full()).await?;
+    let mut proxy = FaultProxy::start(scene.plane.address()).await?;
+    let mut command = scene.processor_command(&[("HEARTBEAT_INTERVAL", "30")])?;
+    let kubeconfig = scene.plane.kubeconfig_via(&scene.account, proxy.address());
+    command.env("KUBECONFIG", kubeconfig?);
+    let _processor = start(command).await?;
+    proxy.set(Link::Down).await?;
+
+    let (action, message) = scene.aws.scale_in(&scene.instance_id);
+    wait_for_periodic_heartbeat(&scene, &action, message).await?;
+    assert!(scene.aws.completions().is_empty());
+    proxy.set(Link::Up).await?;
+    scene.wait_until_completed(&action).await?;
+    assert!(scene.marks().await?.cordoned);
     Ok(())
 }
 
