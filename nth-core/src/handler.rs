@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use std::sync::{
     Arc,
-    atomic::{AtomicU64, Ordering},
+    atomic::{AtomicBool, AtomicU64, Ordering},
 };
 use tokio::sync::watch;
 
@@ -91,6 +91,7 @@ pub struct Undo {
 pub struct Job {
     pub(crate) work: watch::Receiver<Arc<Work>>,
     pub(crate) read_revision: Arc<AtomicU64>,
+    pub(crate) marked: Arc<AtomicBool>,
     pub(crate) progress: Publisher,
 }
 
@@ -112,6 +113,8 @@ impl Job {
 
     /// Tells the observers of a step. It never waits.
     pub fn report(&self, step: Step) {
+        self.marked
+            .fetch_or(matches!(step, Step::Marked(_)), Ordering::Relaxed);
         let work = self.work.borrow().clone();
         self.progress.publish(Progress::Step { work, step });
     }

@@ -4,12 +4,12 @@ use crate::{
     Cluster, DrainSettings, Error, MarkSettings, Nodes,
     api::Priority,
     drain::{Drain, Drainer, Ending},
-    marks::{Draft, Marker},
+    marks::{Draft, Marker, Record},
     model::Node,
 };
 use async_trait::async_trait;
 use nth_core::{
-    Action, BoxError, EventRecord, Handler, InterruptionEvent, Job, Outcome, Step, Undo, Work,
+    Action, BoxError, EventRecord, Handler, InterruptionEvent, Job, Kind, Outcome, Step, Undo, Work,
 };
 use std::{sync::Arc, time::Duration};
 
@@ -88,6 +88,30 @@ impl NodeHandler {
         }
     }
 
+    /// An instance that ran on in its warm pool has not rebooted; only its launch shows that it is back.
+    async fn leave_warm_pool(
+        &self,
+        node: Arc<Node>,
+        launch: &InterruptionEvent,
+    ) -> Result<(), Error> {
+        let pooled = Record::of(&node)
+            .events
+            .into_iter()
+            .map(|entry| entry.event)
+            .filter(|event| {
+                event.kind == Kind::ScaleIn && event.returns && event.start_time < launch.start_time
+            });
+        let mut undo = Undo::default();
+        undo.withdrawn = pooled.map(|event| event.id.clone()).collect();
+        undo.may_uncordon = true;
+        if !undo.withdrawn.is_empty() {
+            self.marker
+                .edit(node, Priority::Mark, |draft| _ = draft.undo(&undo, false))
+                .await?;
+        }
+        Ok(())
+    }
+
     async fn finish(&self, node: Arc<Node>, work: &Work) -> Result<(), Error> {
         let note_done = |draft: &mut Draft| {
             for (record, _) in work
@@ -121,7 +145,9 @@ impl Handler for NodeHandler {
         let Ok(node) = tokio::time::timeout(LAUNCH_WAIT, ready).await else {
             return Ok(Outcome::NodeAbsent);
         };
-        job.report(Step::NodeFound(node?.info()));
+        let node = node?;
+        job.report(Step::NodeFound(node.info()));
+        self.leave_warm_pool(node, &event).await?;
         Ok(Outcome::Done)
     }
 
@@ -151,7 +177,7 @@ impl Handler for NodeHandler {
     }
 
     async fn undo(&self, undo: Undo) -> Result<Option<String>, BoxError> {
-        let Some(node) = self.nodes.find(&undo.instance_id, "").await? else {
+        let Some(node) = self.nodes.find_marked(&undo.instance_id).await? else {
             return Ok(None);
         };
         // Only the metadata service goes on listing an event that is over.

@@ -5,6 +5,7 @@ use crate::{
     api::{Call, Mirror, Mirrored, Priority, escape},
     error::found,
     lock,
+    marks::Record,
     model::Node,
 };
 use nth_core::InterruptionEvent;
@@ -94,6 +95,21 @@ impl Nodes {
         )
     }
 
+    /// Whether the name still belongs to this Node. Another instance may have registered under it.
+    pub(crate) async fn still_exists(&self, node: &Node, trust_index: bool) -> Result<bool, Error> {
+        let indexed = self
+            .mirror()
+            .filter(|_| trust_index)
+            .and_then(|mirror| mirror.group(&node.instance_id));
+        if indexed.is_some_and(|indexed| indexed.items.iter().any(|other| other.uid == node.uid)) {
+            return Ok(true);
+        }
+        Ok(self
+            .get(&node.name, Priority::Mark)
+            .await?
+            .is_some_and(|current| current.uid == node.uid))
+    }
+
     /// The index's copy of the node, if that is the later one.
     pub(crate) fn latest(&self, node: Arc<Node>) -> Arc<Node> {
         let Scope::Indexed(index) = &self.scope else {
@@ -130,6 +146,22 @@ impl Nodes {
             .cloned()
             .and_then(newest)
             .or_else(|| listing.by_hostname(dns_name)))
+    }
+
+    /// As [`Nodes::find`], and also a node with no instance id that was marked for the instance.
+    pub(crate) async fn find_marked(&self, instance_id: &str) -> Result<Option<Arc<Node>>, Error> {
+        let found = self.find(instance_id, "").await?;
+        let Scope::Indexed(index) = &self.scope else {
+            return Ok(found);
+        };
+        let was_marked = |node: &Arc<Node>| {
+            node.instance_id.is_empty()
+                && Record::of(node)
+                    .events
+                    .iter()
+                    .any(|entry| entry.event.instance_id == instance_id)
+        };
+        Ok(found.or_else(|| index.members(Node::RECORDED)?.into_iter().find(was_marked)))
     }
 
     /// After a node vanished under a patch: fails, so that the work is tried again, unless
@@ -190,7 +222,8 @@ impl Nodes {
         };
         index.mirror.settled().await;
         if let Some(watched) = index.mirror.group(Node::RECORDED) {
-            *lock(&index.listing) = None;
+            lock(&index.listing)
+                .take_if(|listing| listing.began.elapsed() > Duration::from_secs(30));
             return Ok((watched.items, Duration::from_secs(60)));
         }
         let listing = self.listing_since(index, Instant::now()).await?;

@@ -47,7 +47,8 @@ impl Recovery {
         for entry in &record.events {
             let over =
                 entry.over || back(entry) || (was_away && entry.event.kind == Kind::Rebalance);
-            if resume {
+            // Later ones may be from a process that this one is replacing.
+            if resume || !(over || entry.done) {
                 let mut resumed = entry.to_core();
                 resumed.done |= over;
                 resumed.notified |= over;

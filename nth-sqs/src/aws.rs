@@ -46,7 +46,17 @@ impl Aws {
             loader = loader.region(Region::new(region));
         }
         let config = loader.load().await;
-        let region = config.region().ok_or(Error::NoRegion)?.to_string();
+        let region = config
+            .region()
+            .map(Region::to_string)
+            .filter(|region| !region.is_empty())
+            .ok_or(Error::NoRegion)?;
+        if !region
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || c == '-')
+        {
+            return Err(Error::InvalidRegion(region));
+        }
         check_credentials(&config).await?;
         // Set only now, or the credential chain would send its STS calls there too.
         let config = match &settings.endpoint {

@@ -10,6 +10,9 @@ pub enum Error {
     /// No source names a region.
     #[error("no AWS region: set AWS_REGION, or a QUEUE_URL whose host names one")]
     NoRegion,
+    /// The region cannot be one.
+    #[error("AWS_REGION {0:?} is not a region's name, such as eu-west-1")]
+    InvalidRegion(String),
     /// No source offers credentials.
     #[error(
         "no AWS credentials: give the pod a role with IRSA or Pod Identity, or set AWS_ACCESS_KEY_ID"

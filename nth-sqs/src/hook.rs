@@ -15,6 +15,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 /// Auto Scaling's rate limits are low, and a storm would only be throttled.
 const CALLS_AT_ONCE: usize = 8;
+/// Time enough to find that an instance is foreign or has no node, and so gets no heartbeat.
+const FIRST_HEARTBEAT: Duration = Duration::from_secs(5);
+/// A failed call keeps its turn this long, which bounds the rate of retries.
+const FAILURE_PAUSE: Duration = Duration::from_millis(500);
 const MOST_CHECKED: usize = 1000;
 
 pub(crate) struct Hooks {
@@ -70,7 +74,9 @@ impl Hooks {
             .filter(|_| terminates)
             .map(|interval| {
                 // The hook's timer has been running since the event, perhaps through a restart.
-                let first = interval.saturating_sub(age(event.start_time));
+                let first = interval
+                    .saturating_sub(age(event.start_time))
+                    .max(FIRST_HEARTBEAT.min(interval));
                 let (action, until) = (action.clone(), self.settings.heartbeat_until);
                 AbortOnDropHandle::new(tokio::spawn(async move {
                     let beating = futures::future::join(
@@ -102,6 +108,7 @@ impl Hooks {
             Err(error) if error.is_action_over() => false,
             Err(error) => {
                 self.health.failed(&error);
+                sleep(FAILURE_PAUSE).await;
                 return Err(error);
             }
         };
@@ -140,6 +147,13 @@ impl HeldHook {
             "Lifecycle hook had already ended"
         };
         tracing::info!("instance-id" = instance_id, hook = hook.name, "{message}");
+        if !was_open && hook.token.is_none() {
+            tracing::warn!(
+                group = hook.group,
+                hook = hook.name,
+                "No such hook was waiting; if the instance still is, check LIFECYCLE_HOOK_NAME"
+            );
+        }
         self.heartbeats.iter().for_each(AbortOnDropHandle::abort);
         Ok(())
     }

@@ -124,6 +124,10 @@ impl Lookup {
                     .map_err(Clone::clone),
             );
         }
+        if found.is_err() {
+            // Retries then pile up into one batch.
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
     }
 
     /// By filter, since one unknown id in a list of ids fails the whole call.

@@ -84,7 +84,7 @@ fn judge(notice: &Notice, instance: &Instance, expects_no_node: bool) -> Verdict
             .is_some_and(|launched| launched > event.start_time);
     let terminated = state == Some(&State::Terminated);
     if !instance.details.managed {
-        Verdict::Foreign("the instance lacks the managed tag")
+        Verdict::Foreign("the instance lacks the managed tag (MANAGED_TAG)")
     } else if terminated && event.kind != Kind::StateChange {
         Verdict::Release("the instance is terminated")
     } else if is_stop(notice) && started_since {

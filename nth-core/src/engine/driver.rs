@@ -10,7 +10,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     time::Duration,
 };
@@ -33,6 +33,7 @@ enum Ended {
         instance_id: String,
         lane: Lane,
         revision: u64,
+        marked: bool,
         result: Result<Outcome, BoxError>,
     },
     Write {
@@ -203,8 +204,12 @@ impl Driver {
                 instance_id,
                 lane,
                 revision,
+                marked,
                 result,
             } => {
+                if lane == Lane::Interruption && result.is_err() && !marked {
+                    self.store.work_stalled(&instance_id, now);
+                }
                 self.store
                     .work_ended(&instance_id, lane, revision, result.map_err(describe), now);
                 self.jobs.remove(&(instance_id, lane));
@@ -292,7 +297,9 @@ impl Driver {
         let (sender, mut updates) = watch::channel(work);
         self.jobs.insert((instance_id.clone(), lane), sender);
         let progress = self.engine.health.progress.clone();
+        let marked = Arc::new(AtomicBool::new(false));
         let job = Job {
+            marked: marked.clone(),
             work: updates.clone(),
             read_revision: read_revision.clone(),
             progress,
@@ -325,6 +332,7 @@ impl Driver {
                 instance_id,
                 lane,
                 revision: read_revision.load(Ordering::Relaxed),
+                marked: marked.load(Ordering::Relaxed),
                 result,
             }
         });

@@ -47,7 +47,8 @@ impl<R: Clone> EventStore<R> {
         } else if let Some(receipt) = receipt.filter(|_| entry.receipts.len() < RECEIPTS_PER_EVENT)
         {
             entry.receipts.push(receipt);
-            entry.needs_record |= needs_record || due.is_some();
+            entry.hands_over |= needs_record || due.is_some();
+            entry.needs_record |= entry.hands_over;
         }
         Ok(())
     }
@@ -104,10 +105,11 @@ impl<R: Clone> EventStore<R> {
         if self.policy.action(event.kind) == Action::Ignore {
             return self.cancel(key.0, key.1, receipt, now);
         }
-        self.admit(record.clone(), now)?;
-        let Some(entry) = entry_mut(&mut self.instances, key) else {
-            return Ok(());
-        };
+        let is_new = self.admit(record.clone(), now)?;
+        // The same time of receipt shows that the record is this store's own.
+        let entry = entry_mut(&mut self.instances, key)
+            .filter(|entry| is_new || entry.record.received != record.received);
+        let Some(entry) = entry else { return Ok(()) };
         entry.record.received = entry.record.received.min(record.received);
         entry.record.notified |= record.notified;
         entry.record.done |= record.done && entry.joined.is_none();

@@ -30,6 +30,8 @@ pub(super) struct Entry<R> {
     pub joined: Option<u64>,
     pub receipts: Vec<R>,
     pub needs_record: bool,
+    /// Its source may forget it once it is recorded.
+    pub hands_over: bool,
 }
 
 #[derive(Debug)]
@@ -103,6 +105,7 @@ impl<R> Entry<R> {
             joined: None,
             receipts: Vec::new(),
             needs_record: false,
+            hands_over: false,
         }
     }
 

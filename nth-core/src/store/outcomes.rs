@@ -72,6 +72,20 @@ impl<R: Clone> EventStore<R> {
         }
     }
 
+    /// The running drain is about to fail before it has marked its node. That time does not count
+    /// against its place among the workers, or an outage would let every waiting drain start together.
+    pub fn work_stalled(&mut self, instance_id: &str, now: Now) {
+        let since = self
+            .instances
+            .get_mut(instance_id)
+            .and_then(|instance| instance.interruption.since.as_mut());
+        if let Some(since) =
+            since.filter(|since| now.steady < since.saturating_add(self.policy.node_grace_period))
+        {
+            *since = now.steady;
+        }
+    }
+
     /// The [`Command::Record`] or [`Command::Undo`] of this instance has ended.
     pub fn write_ended(&mut self, instance_id: &str, result: Result<Outcome, String>, now: Now) {
         let Some(instance) = self.instances.get_mut(instance_id) else {
@@ -100,7 +114,7 @@ impl<R: Clone> EventStore<R> {
             }
             (Write::Record(ids), Ok(_)) => {
                 let recorded = ids.iter().filter_map(|id| instance.entries.get(id));
-                let current = recorded.filter(|entry| !entry.needs_record);
+                let current = recorded.filter(|entry| entry.hands_over && !entry.needs_record);
                 self.commands.extend(
                     current
                         .flat_map(|entry| entry.receipts.iter().cloned())

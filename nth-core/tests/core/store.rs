@@ -195,8 +195,8 @@ fn failed_work_is_retried_after_growing_but_short_pauses() {
 fn finished_work_is_not_repeated_after_a_restart() {
     let mut store = store(|_| {});
     store.set_recovering(true);
-    add(&mut store, "r", Kind::Rebalance, "i-1", 0, 0);
-    assert_eq!(poll(&mut store, 0), NOTHING);
+    add(&mut store, "r", Kind::Rebalance, "i-1", 0, 1);
+    assert_eq!(poll(&mut store, 1), NOTHING);
     let mut record = EventRecord::new(
         Arc::new(event("r", Kind::Rebalance, "i-1", 0)),
         crate::time(0),
@@ -251,4 +251,27 @@ fn an_ignored_event_counts_again_if_it_is_listed_anew_or_its_window_still_comes(
         assert!(!list(&mut store, listed_between, 999));
         assert!(list(&mut store, true, 1000), "{kind}");
     }
+}
+
+#[test]
+fn an_outage_does_not_let_more_drains_start_than_there_are_workers() {
+    let mut store = store(|policy| policy.workers = 1);
+    add(&mut store, "r", Kind::Rebalance, "i-1", 0, 1);
+    add(&mut store, "r", Kind::Rebalance, "i-2", 1, 1);
+    for second in (10..600).step_by(10) {
+        assert_eq!(poll(&mut store, second), ["start i-1 drain"]);
+        store.work_stalled("i-1", at(second));
+        store.work_ended("i-1", Lane::Interruption, 0, Err("down".into()), at(second));
+    }
+}
+
+#[test]
+fn recording_a_notification_does_not_release_the_message() {
+    let mut store = store(|_| {});
+    add(&mut store, "s", Kind::Spot, "i-1", 0, 0);
+    poll(&mut store, 0);
+    store.notified("i-1", "s");
+    assert_eq!(poll(&mut store, 1), ["record i-1"]);
+    store.write_ended("i-1", Ok(Outcome::Done), at(1));
+    assert_eq!(poll(&mut store, 1), NOTHING);
 }

@@ -68,7 +68,7 @@ pub(super) async fn client(settings: &ClusterSettings) -> Result<kube::Client, E
         config.proxy_url = config
             .proxy_url
             .filter(|_| !config.cluster_url.host().is_some_and(is_loopback));
-        Ok(kube::Client::try_from(config)?)
+        Ok(super::transport::client(config)?)
     });
     client.map_err(|source| Error::Credentials { origin, source })
 }

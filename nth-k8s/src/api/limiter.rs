@@ -103,6 +103,13 @@ impl Limiter {
         receiver.await.unwrap_or(Permit(None))
     }
 
+    pub fn has_waiter_before(&self, priority: Priority) -> bool {
+        lock(&self.0)
+            .waiting
+            .first_key_value()
+            .is_some_and(|((first, _), _)| *first < priority)
+    }
+
     /// The server has shed a request. The other refusals of the same round count as one.
     pub fn shed(&self, retry_after: Duration) {
         let (mut state, now) = (lock(&self.0), Instant::now());

@@ -4,6 +4,7 @@ mod connect;
 mod feed;
 mod limiter;
 mod mirror;
+mod transport;
 mod watch;
 
 pub use connect::ClusterSettings;

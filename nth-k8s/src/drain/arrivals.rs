@@ -16,6 +16,8 @@ pub(super) struct Arrivals {
     late_by_owner: HashMap<(Arc<str>, Arc<str>), u32>,
     /// The UIDs of the pods that their owner keeps putting here in spite of the cordon.
     pub returning: HashSet<Arc<str>>,
+    /// A pod has come since the node's identity was last checked.
+    pub unchecked: bool,
 }
 
 impl Arrivals {
@@ -25,6 +27,7 @@ impl Arrivals {
         let Some(before) = self.present.replace(present) else {
             return;
         };
+        self.unchecked |= pods.iter().any(|pod| !before.contains(&pod.uid));
         let replaceable =
             |pod: &&Arc<Pod>| !matches!(pod.owner, OwnerKind::None | OwnerKind::DaemonSet);
         for pod in pods

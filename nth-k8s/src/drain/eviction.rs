@@ -69,8 +69,14 @@ impl Eviction {
         let Some(gate) = gate else {
             return self.send().await;
         };
-        let _head_of_line = gate.line.acquire(self.priority).await;
-        let version = gate.opening().await;
+        let (_head_of_line, version) = loop {
+            let head = gate.line.acquire(self.priority).await;
+            let version = gate.opening().await;
+            // A more urgent pod may have joined the line during the wait.
+            if !gate.line.has_waiter_before(self.priority) {
+                break (head, version);
+            }
+        };
         let result = self.send().await;
         gate.tried(
             version,

@@ -22,7 +22,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-/// How often an overdue drain checks that its node is still alive.
+/// How often a blocked or overdue drain checks that its node is still alive.
 const LIFE_CHECK: Duration = Duration::from_secs(10);
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(120);
 /// Refusals come in bunches, and one report serves a bunch.
@@ -37,8 +37,7 @@ pub(crate) enum Ending {
 /// One node's drain. Dropping it stops every eviction that is still being tried.
 pub(crate) struct Drain {
     drainer: Arc<Drainer>,
-    node_name: Arc<str>,
-    node_uid: Arc<str>,
+    node: Arc<Node>,
     deadline: Option<Timestamp>,
     feed: Feed<Pod>,
     pods: Option<Snapshot<Pod>>,
@@ -54,7 +53,8 @@ pub(crate) struct Drain {
     report_at: Option<Instant>,
     began: Instant,
     check_at: Instant,
-    overdue: bool,
+    /// `None` once that has come.
+    overdue_at: Option<Instant>,
 }
 
 struct Departure {
@@ -83,10 +83,14 @@ impl Stage {
 }
 
 impl Drain {
-    pub fn new(drainer: Arc<Drainer>, node: &Node, work: &Work) -> Self {
+    pub fn new(drainer: Arc<Drainer>, node: &Arc<Node>, work: &Work) -> Self {
         let (news_sender, news) = mpsc::channel(256);
         let grace = Some(drainer.settings.node_grace_period).filter(|grace| !grace.is_zero());
         let began = Instant::now();
+        let overdue_at = began
+            + grace
+                .unwrap_or(DEFAULT_PATIENCE)
+                .min(Duration::from_secs(u32::MAX.into()));
         Self {
             feed: drainer.pods(
                 &node.name,
@@ -94,8 +98,7 @@ impl Drain {
                 Priority::by(work.deadline),
             ),
             drainer,
-            node_name: node.name.clone(),
-            node_uid: node.uid.clone(),
+            node: node.clone(),
             deadline: work.deadline,
             pods: None,
             arrivals: Arrivals::default(),
@@ -107,11 +110,8 @@ impl Drain {
             blockers: Vec::new(),
             report_at: None,
             began,
-            check_at: began
-                + grace
-                    .unwrap_or(DEFAULT_PATIENCE)
-                    .min(Duration::from_secs(u32::MAX.into())),
-            overdue: false,
+            check_at: overdue_at.min(began + LIFE_CHECK),
+            overdue_at: Some(overdue_at),
         }
     }
 
@@ -127,9 +127,18 @@ impl Drain {
             }
         }
         loop {
+            // Pods are listed by the node's name, so a newcomer may be on a successor's node.
+            if std::mem::take(&mut self.arrivals.unchecked)
+                && !self.drainer.nodes.still_exists(&self.node, false).await?
+            {
+                return Ok(Ending::Finished(Outcome::NodeLost));
+            }
             if self.pods.is_some() && self.advance(job)? && self.confirm_empty(job).await? {
                 self.report_blockers(job);
                 return Ok(Ending::Finished(Outcome::Done));
+            }
+            if self.arrivals.unchecked {
+                continue;
             }
             tokio::select! {
                 biased;
@@ -289,7 +298,7 @@ impl Drain {
             return Ok(());
         }
         Err(Error::Undrainable {
-            node: self.node_name.to_string(),
+            node: self.node.name.to_string(),
             reasons: reasons.join("; "),
         })
     }
@@ -302,11 +311,11 @@ impl Drain {
         let pods = self
             .drainer
             .cluster
-            .list(&list_pods_on(&self.node_name), Priority::by(self.deadline))
+            .list(&list_pods_on(&self.node.name), Priority::by(self.deadline))
             .await?;
         self.arrivals.see(&pods.items);
         self.pods = Some(pods);
-        self.advance(job)
+        Ok(!self.arrivals.unchecked && self.advance(job)?)
     }
 
     fn current_blockers(&self) -> impl Iterator<Item = &Blocker> {
@@ -331,9 +340,15 @@ impl Drain {
     /// Reports the delay once. True if the node has died, so that its pods can never leave.
     async fn check_overdue(&mut self, job: &Job) -> bool {
         self.check_at = Instant::now() + LIFE_CHECK;
-        if !self.drainer.settings.node_grace_period.is_zero()
-            && !std::mem::replace(&mut self.overdue, true)
-        {
+        if let Some(overdue_at) = self.overdue_at.filter(|at| *at > Instant::now()) {
+            self.check_at = self.check_at.min(overdue_at);
+            return !self.blockers.is_empty()
+                && matches!(
+                    self.drainer.nodes.still_exists(&self.node, true).await,
+                    Ok(false)
+                );
+        }
+        if self.overdue_at.take().is_some() && !self.drainer.settings.node_grace_period.is_zero() {
             let pods_left = self
                 .departures
                 .values()
@@ -352,10 +367,10 @@ impl Drain {
         match self
             .drainer
             .nodes
-            .get(&self.node_name, Priority::Routine)
+            .get(&self.node.name, Priority::Routine)
             .await
         {
-            Ok(Some(node)) if node.uid == self.node_uid => {
+            Ok(Some(node)) if node.uid == self.node.uid => {
                 self.pods.is_some()
                     && node.ready_since.is_none()
                     && (past(self.deadline) || all_had_their_time)

@@ -2,14 +2,18 @@
 
 use super::{Share, hold::Hold, keeper::Keeper};
 use crate::{
-    Aws, backoff,
+    Aws, backoff, lock,
     message::{self, Item, Notice, Unreadable},
     screening::{Verdict, screen},
     ticket::{Fate, Ticket},
 };
 use aws_sdk_sqs::types::Message;
-use nth_core::{Kind, Receipt, Settlement, Sink, Timestamp, error_chain};
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use nth_core::{InterruptionEvent, Kind, Receipt, Settlement, Sink, Timestamp, error_chain};
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 use tokio::{
     task::JoinSet,
     time::{Instant, sleep},
@@ -18,6 +22,10 @@ use tokio::{
 const MOST_UNREADABLE_REMEMBERED: usize = 4096;
 /// How long an event from a FIFO queue waits in memory for its node to appear.
 const FIFO_PATIENCE: Duration = Duration::from_secs(3600);
+/// After this a message whose hook cannot be completed goes back to the queue.
+const RELEASE_PATIENCE: Duration = Duration::from_secs(600);
+/// A shared queue may carry other clusters' messages by the thousand.
+const SKIP_LOG_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Deliveries {
     courier: Arc<Courier>,
@@ -29,12 +37,19 @@ struct Courier {
     aws: Aws,
     keeper: Arc<Keeper>,
     sink: Sink,
+    /// When each reason for skipping an event was last logged.
+    skips: Mutex<HashMap<&'static str, Instant>>,
 }
 
 impl Deliveries {
     pub fn new(aws: Aws, keeper: Arc<Keeper>, sink: Sink) -> Self {
         Self {
-            courier: Arc::new(Courier { aws, keeper, sink }),
+            courier: Arc::new(Courier {
+                aws,
+                keeper,
+                sink,
+                skips: Mutex::default(),
+            }),
             tasks: JoinSet::new(),
             unreadable: VecDeque::new(),
         }
@@ -97,6 +112,9 @@ impl Courier {
                 instance_id,
                 event_id,
             } => {
+                if share.blocks_others() {
+                    share.finish();
+                }
                 self.sink
                     .cancel(
                         &instance_id,
@@ -108,6 +126,18 @@ impl Courier {
         }
     }
 
+    fn log_skipped(&self, event: &InterruptionEvent, reason: &'static str) {
+        let mut skips = lock(&self.skips);
+        if skips
+            .get(reason)
+            .is_some_and(|at| at.elapsed() < SKIP_LOG_INTERVAL)
+        {
+            return tracing::debug!("instance-id" = event.instance_id, kind = %event.kind, reason, "Skipping an event");
+        }
+        skips.insert(reason, Instant::now());
+        tracing::info!("instance-id" = event.instance_id, kind = %event.kind, reason, "Skipping an event; more of its like are logged once a minute");
+    }
+
     async fn raise(&self, mut notice: Notice, share: Arc<Share>) {
         let (fifo, began) = (self.keeper.is_fifo(), Instant::now());
         if fifo && notice.event.kind == Kind::Launch {
@@ -115,20 +145,28 @@ impl Courier {
             share.finish();
         }
         loop {
+            // Heartbeats, should EC2 be slow to answer.
+            let hook = self.aws.0.hooks.hold(&notice.event);
             let verdict = screen(&self.aws, &mut notice).await;
+            drop(hook);
             let event = &notice.event;
             let ticket =
                 |without_node| Ticket::new(&self.aws, event, Some(share.clone()), without_node);
             let has_no_node = match verdict {
                 Verdict::Act { has_no_node } => has_no_node,
                 Verdict::Foreign(reason) => {
-                    tracing::debug!("instance-id" = event.instance_id, kind = %event.kind, reason, "Message is not for this handler");
+                    self.log_skipped(event, reason);
                     return share.finish();
                 }
                 Verdict::Release(reason) => {
-                    tracing::info!("instance-id" = event.instance_id, kind = %event.kind, reason, "Event needs no work");
+                    self.log_skipped(event, reason);
+                    if fifo {
+                        share.finish();
+                    }
                     let (ticket, mut backoff) = (ticket(true), backoff());
-                    while ticket.settle(Settlement::Dismissed).await.is_err() {
+                    while ticket.settle(Settlement::Dismissed).await.is_err()
+                        && began.elapsed() < RELEASE_PATIENCE
+                    {
                         sleep(backoff.next_delay()).await;
                     }
                     return;
