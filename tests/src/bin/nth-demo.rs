@@ -2,24 +2,46 @@
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{Parser, ValueEnum};
+use nth_tests::demo;
 
 /// The shell's code for a program that Ctrl-C ended.
 const INTERRUPTED: u8 = 130;
 
-/// Watch nth-agent drain a node of a real, local Kubernetes control plane.
+/// Watch nth drain nodes of a real, local Kubernetes control plane.
 #[derive(Parser)]
 #[command(name = "nth-demo", bin_name = "cargo xtask demo")]
-struct Arguments {}
+struct Arguments {
+    /// Which demo to run
+    #[arg(default_value = "spot")]
+    demo: Demo,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Demo {
+    /// nth-agent acts on a spot notice
+    Spot,
+    /// nth-queue-processor acts on a mix of messages for several nodes
+    Queue,
+}
+
+impl Demo {
+    async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Spot => demo::spot().await,
+            Self::Queue => demo::queue().await,
+        }
+    }
+}
 
 fn main() -> anyhow::Result<ExitCode> {
-    let Arguments {} = Arguments::parse();
+    let arguments = Arguments::parse();
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(async {
         tokio::select! {
             biased;
             _ = tokio::signal::ctrl_c() => None,
-            outcome = nth_tests::demo::spot() => Some(outcome),
+            outcome = arguments.demo.run() => Some(outcome),
         }
     });
     // A download that is being unpacked need not finish.

@@ -1,4 +1,4 @@
-//! The demo's cluster: three nodes that run a small web shop.
+//! The demo's cluster: a few nodes that run a small web shop.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use kube::{Api, ResourceExt};
 use super::screen::say;
 use crate::cluster::ControlPlane;
 use crate::fixtures::{Namespace, PodSpec};
-use crate::kubelet::{Kubelet, NodeSpec, Timing};
+use crate::kubelet::{Kubelet, NodeSpec, Step, Timing};
 
 const POOL: &str = "demo";
 const TIMING: Timing = Timing {
@@ -21,7 +21,7 @@ const TIMING: Timing = Timing {
 /// The Deployment that has a disruption budget.
 pub(super) const GUARDED: &str = "checkout";
 pub(super) const MIN_AVAILABLE: u32 = 3;
-/// With more replicas than nodes, some node holds two, and the budget has work to do.
+/// On three nodes, some node holds two, and the budget has work to do.
 pub(super) const DEPLOYMENTS: [(&str, u32); 3] = [(GUARDED, 4), ("web", 3), ("search", 3)];
 pub(super) const DAEMON_SET: &str = "logs";
 
@@ -34,10 +34,13 @@ pub(super) struct Shop {
 
 impl Shop {
     /// Registers the nodes, and waits until every pod runs.
-    pub async fn open(plane: &ControlPlane) -> Result<Self> {
+    pub async fn open(plane: &ControlPlane, names: &[&str]) -> Result<Self> {
         let client = plane.client()?;
         let kubelet = Kubelet::start(client.clone(), TIMING);
-        let nodes = Vec::from(["node-a", "node-b", "node-c"].map(|name| NodeSpec::new(name, POOL)));
+        let nodes = names
+            .iter()
+            .map(|name| NodeSpec::new(name, POOL))
+            .collect::<Vec<_>>();
         for node in &nodes {
             kubelet.register(node).await?;
         }
@@ -78,6 +81,44 @@ impl Shop {
             == Some(true))
     }
 
+    /// Whether the node is cordoned, and holds nothing but its DaemonSet pod.
+    pub async fn is_drained(&self, node: &str) -> Result<bool> {
+        Ok(
+            self.apps_on(node).await?.into_keys().eq([DAEMON_SET])
+                && self.is_cordoned(node).await?,
+        )
+    }
+
+    /// Whether every Deployment has exactly its replicas running.
+    pub async fn is_at_full_strength(&self) -> Result<bool> {
+        let mut full = true;
+        for (app, replicas) in DEPLOYMENTS {
+            let replicas = replicas as usize;
+            full &= self
+                .namespace
+                .wait_until_running(app, replicas)
+                .await?
+                .len()
+                == replicas;
+        }
+        Ok(full)
+    }
+
+    /// Whether no node but these is cordoned or has lost a pod.
+    pub async fn is_untouched_but_for(&self, doomed: &[&str]) -> Result<bool> {
+        let mut untouched = self.kubelet.timeline().iter().all(|event| {
+            doomed.contains(&&*event.node) || matches!(event.step, Step::Placed | Step::Ready)
+        });
+        for node in self
+            .nodes
+            .iter()
+            .filter(|node| !doomed.contains(&&*node.name))
+        {
+            untouched &= !self.is_cordoned(&node.name).await?;
+        }
+        Ok(untouched)
+    }
+
     /// How many pods of each application a node holds.
     pub async fn apps_on(&self, node: &str) -> Result<BTreeMap<String, usize>> {
         let mut apps = BTreeMap::new();
@@ -98,10 +139,13 @@ impl Shop {
                 "ready"
             };
             let apps = self.apps_on(&node.name).await?;
-            let pods: Vec<_> = apps
+            let mut pods: Vec<_> = apps
                 .iter()
                 .map(|(app, count)| format!("{count} {app}"))
                 .collect();
+            if pods.is_empty() {
+                pods.push("no pods".into());
+            }
             say(&format!(
                 "    {}  {state:<8}  {}",
                 node.name,

@@ -1,4 +1,4 @@
-//! Tells a drain as it happens, from what the cluster shows.
+//! Tells drains as they happen, from what the cluster shows.
 
 use std::time::{Duration, Instant};
 
@@ -10,58 +10,69 @@ use crate::kubelet::{PodEvent, Step};
 
 pub(super) struct Story<'a> {
     shop: &'a Shop,
-    node: &'a str,
+    doomed: Vec<String>,
     start: Instant,
     /// How much of the kubelet's timeline has been told.
     told: usize,
-    cordoned: bool,
+    /// The doomed nodes that have yet to be cordoned.
+    schedulable: Vec<String>,
     to_move: usize,
     gone: usize,
     /// Deployments' pods that are Ready and have not been asked to stop.
     serving: Vec<PodEvent>,
     /// The fewest serving pods that the guarded Deployment has had.
     pub fewest_guarded: usize,
-    /// When the last pod left the node.
+    /// When the last pod left the doomed nodes.
     pub emptied_after: Option<Duration>,
 }
 
 impl<'a> Story<'a> {
-    /// Begins now, with the notice for `node`.
-    pub fn begin(shop: &'a Shop, node: &'a str, notice: &str) -> Self {
+    /// Begins now, before any of the `doomed` nodes has had its notice.
+    pub fn begin(shop: &'a Shop, doomed: &[&str]) -> Self {
         let past = shop.kubelet.timeline();
         let told = past.len();
         let serving: Vec<_> = past
             .into_iter()
             .filter(|event| event.step == Step::Ready && event.app != DAEMON_SET)
             .collect();
-        let story = Self {
+        let doomed: Vec<_> = doomed.iter().map(ToString::to_string).collect();
+        Self {
             shop,
-            node,
             start: Instant::now(),
             told,
-            cordoned: false,
-            to_move: serving.iter().filter(|pod| pod.node == node).count(),
+            schedulable: doomed.clone(),
+            to_move: serving
+                .iter()
+                .filter(|pod| doomed.contains(&pod.node))
+                .count(),
             gone: 0,
             fewest_guarded: serving.iter().filter(|pod| pod.app == GUARDED).count(),
             serving,
+            doomed,
             emptied_after: None,
-        };
-        story.tell(story.start, Tone::Notice, notice);
-        story
+        }
     }
 
-    /// Tells what is new. True once the node is empty and every replica serves again.
+    /// Tells something that happens now, outside the cluster.
+    pub fn note(&self, tone: Tone, text: &str) {
+        self.tell(Instant::now(), tone, text);
+    }
+
+    /// Tells what is new. True once the doomed nodes are empty and every replica serves again.
     pub async fn advance(&mut self) -> Result<bool> {
         let events = self.shop.kubelet.timeline_from(self.told);
         self.told += events.len();
-        if !self.cordoned && self.shop.is_cordoned(self.node).await? {
-            self.cordoned = true;
+        for node in std::mem::take(&mut self.schedulable) {
+            if !self.shop.is_cordoned(&node).await? {
+                self.schedulable.push(node);
+                continue;
+            }
             // The cordon comes before any eviction, but is noticed by polling.
             let at = events.first().map_or_else(Instant::now, |event| event.at);
             self.tell(
                 at,
                 Tone::Notice,
-                &format!("{} is cordoned: it takes no new pods", self.node),
+                &format!("{node} is cordoned: it takes no new pods"),
             );
         }
         for event in events {
@@ -76,7 +87,15 @@ impl<'a> Story<'a> {
     fn take(&mut self, event: PodEvent) {
         let PodEvent { at, name, node, .. } = &event;
         match event.step {
-            Step::Placed => self.tell(*at, Tone::Faint, &format!("{name} is starting on {node}")),
+            _ if event.app == DAEMON_SET => {}
+            Step::Placed => {
+                // A node's cordon can come just after a pod from another was placed on it.
+                if self.doomed.contains(node) {
+                    self.to_move += 1;
+                    self.emptied_after = None;
+                }
+                self.tell(*at, Tone::Faint, &format!("{name} is starting on {node}"));
+            }
             Step::Ready => {
                 self.tell(*at, Tone::Good, &format!("{name} is ready on {node}"));
                 self.serving.push(event);
@@ -110,7 +129,7 @@ impl<'a> Story<'a> {
         for pod in self
             .serving
             .iter()
-            .filter(|pod| pod.app == GUARDED && pod.node == self.node)
+            .filter(|pod| pod.app == GUARDED && self.doomed.contains(&pod.node))
         {
             let text = format!(
                 "{} must wait: its budget keeps {MIN_AVAILABLE} ready",

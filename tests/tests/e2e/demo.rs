@@ -1,4 +1,4 @@
-//! The demo works, and cleans up after itself.
+//! The demos work, and clean up after themselves.
 
 use anyhow::Result;
 use nth_tests::process::{self, Process};
@@ -8,10 +8,10 @@ use std::path::PathBuf;
 use std::process::Command;
 
 /// Returns the demo and the folder for its temporary files.
-fn start() -> Result<(Process, PathBuf)> {
+fn start(arguments: &[&str]) -> Result<(Process, PathBuf)> {
     let folder = process::scratch_dir("demo")?;
     let mut command = Command::new(env!("CARGO_BIN_EXE_nth-demo"));
-    command.env("TMPDIR", &folder);
+    command.args(arguments).env("TMPDIR", &folder);
     Ok((Process::spawn(command)?.print_log_on_drop(), folder))
 }
 
@@ -24,7 +24,7 @@ async fn wait_until_empty(folder: PathBuf) -> Result<()> {
 
 #[tokio::test]
 async fn the_demo_drains_a_node_and_passes_its_checks() -> Result<()> {
-    let (mut demo, folder) = start()?;
+    let (mut demo, folder) = start(&[])?;
     for stage in [
         "2/5",
         "Spot notice",
@@ -41,8 +41,26 @@ async fn the_demo_drains_a_node_and_passes_its_checks() -> Result<()> {
 }
 
 #[tokio::test]
+async fn the_queue_demo_drains_nodes_and_releases_their_hooks() -> Result<()> {
+    let (mut demo, folder) = start(&["queue"])?;
+    for stage in [
+        "2/5",
+        "Spot warning",
+        "node-a is cordoned",
+        "Hook released: node-b",
+        "Hook released: node-c",
+        "Hook released: node-f",
+        "5/5",
+    ] {
+        demo.wait_for_log(stage).await?;
+    }
+    assert!(demo.exit_status().await?.success());
+    wait_until_empty(folder).await
+}
+
+#[tokio::test]
 async fn ctrl_c_ends_the_demo_and_leaves_nothing() -> Result<()> {
-    let (mut demo, folder) = start()?;
+    let (mut demo, folder) = start(&[])?;
     demo.wait_for_log("2/5").await?;
     assert_ne!(folder.read_dir()?.count(), 0);
 
