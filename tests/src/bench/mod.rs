@@ -1,12 +1,14 @@
 //! Benchmarks of the built binaries, alone or beside aws-node-termination-handler.
 //!
-//! Each scenario is a module with a `run` function that returns its figures.
+//! Each scenario is a module with a function that returns its figures.
 
+mod budget;
 mod figure;
 mod idle;
 mod latency;
 mod rig;
 mod sandbox;
+mod trials;
 mod usage;
 
 use anyhow::{Result, ensure};
@@ -32,7 +34,7 @@ pub struct Options {
     #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
     env: Vec<(String, String)>,
 
-    /// Notices per handler in `latency`
+    /// Trials per handler in `latency`, `queue` and `budget`
     #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..))]
     trials: u32,
 
@@ -47,14 +49,20 @@ enum Scenario {
     Latency,
     /// Memory and CPU while nothing happens
     Idle,
+    /// From a message on the queue to the first eviction
+    Queue,
+    /// From a budget that allows a disruption to the eviction
+    Budget,
 }
 
 impl Scenario {
     async fn run(self, options: &Options) -> Result<Vec<Figure>> {
         let rig = Rig::start(options).await?;
         match self {
-            Self::Latency => latency::run(&rig, options.trials).await,
+            Self::Latency => latency::from_metadata(&rig, options.trials).await,
             Self::Idle => idle::run(&rig, options.idle_seconds).await,
+            Self::Queue => latency::from_queue(&rig, options.trials).await,
+            Self::Budget => budget::run(&rig, options.trials).await,
         }
     }
 }

@@ -2,8 +2,9 @@
 
 use super::{Options, sandbox};
 use crate::{
-    cluster::{self, Account, ControlPlane, Role},
-    fixtures::Namespace,
+    aws::{Aws, Instance, Policy},
+    cluster::{self, Account, ControlPlane, Request, Role},
+    fixtures::{Namespace, PodSpec},
     imds::{Imds, path},
     kubelet::{Kubelet, NodeSpec, Timing},
     ports,
@@ -33,6 +34,12 @@ impl Handler {
 pub struct Agent {
     pub process: Process,
     pub imds: Imds,
+}
+
+/// A queue, and a handler that reads it.
+pub struct QueueProcessor {
+    pub process: Process,
+    pub aws: Aws,
 }
 
 pub struct Rig {
@@ -76,6 +83,27 @@ impl Rig {
         let node = NodeSpec::new(name, "bench");
         self.kubelet.register(&node).await?;
         Ok(node)
+    }
+
+    /// Registers a node, and waits until its pods run. Their label `app` is the node's name.
+    pub async fn node_with_pods(&self, name: &str, pods: usize) -> Result<NodeSpec> {
+        let node = self.node(name).await?;
+        for number in 0..pods {
+            let pod = PodSpec::new(&format!("{name}-pod-{number}"));
+            self.namespace.pod(pod.label("app", name).on(name)).await?;
+        }
+        self.namespace.wait_until_running(name, pods).await?;
+        Ok(node)
+    }
+
+    /// The evictions asked for so far, of the pods that [`Rig::node_with_pods`] made.
+    pub fn evictions(&self, node: &str) -> Result<Vec<Request>> {
+        let prefix = format!("{node}-pod-");
+        let mut requests = self.plane.requests(&self.account)?;
+        requests.retain(|request| {
+            request.resource == "pods/eviction" && request.name.starts_with(&prefix)
+        });
+        Ok(requests)
     }
 
     /// A command with the handler's default settings, but for its addresses and `--env`.
@@ -123,5 +151,25 @@ impl Rig {
         })
         .await?;
         Ok(Agent { process, imds })
+    }
+
+    /// Starts a handler on a new queue, and waits until it polls that. EC2 knows `node`.
+    pub async fn queue_processor(
+        &self,
+        handler: &Handler,
+        node: &NodeSpec,
+    ) -> Result<QueueProcessor> {
+        let aws = Aws::start().await?;
+        aws.set_policy(Policy::full());
+        aws.add_instance(Instance::new(&node.instance_id, &node.name));
+        let mut command = self.command(handler, "nth-queue-processor")?;
+        command.envs(product::queue_env(&aws));
+        let mut process = Process::spawn(command)?;
+        wait::until("the first poll of the queue", async || {
+            process.ensure_running()?;
+            Ok(!aws.calls("sqs:ReceiveMessage").is_empty())
+        })
+        .await?;
+        Ok(QueueProcessor { process, aws })
     }
 }
