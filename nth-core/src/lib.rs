@@ -23,6 +23,7 @@ mod monitor;
 mod policy;
 mod progress;
 pub mod store;
+mod time;
 
 pub use async_trait::async_trait;
 pub use backoff::Backoff;
@@ -34,6 +35,7 @@ pub use jiff::Timestamp;
 pub use monitor::{Monitor, Receipt, Settlement, Sink};
 pub use policy::{Action, Policy};
 pub use progress::{Blocker, NodeInfo, PodExit, PodRef, Progress, Step, Subscription};
+pub use time::parse_time;
 pub use tokio_util::sync::CancellationToken;
 
 #[cfg(feature = "mock")]

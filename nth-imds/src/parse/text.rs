@@ -1,7 +1,7 @@
 //! Words, times and JSON objects, in their ordinary variants.
 
 use super::Unreadable;
-use jiff::{Timestamp, civil, fmt::rfc2822, tz::Offset};
+use jiff::Timestamp;
 use serde_json::{Map, Value};
 
 const LONGEST_WORD: usize = 1024;
@@ -45,23 +45,7 @@ pub fn detail(body: &[u8]) -> Result<String, Unreadable> {
 
 /// Reads a time as in RFC 3339, or as in `21 Jan 2019 09:00:43 GMT`. With no zone it is UTC.
 pub fn time(text: &str) -> Result<Timestamp, Unreadable> {
-    static MAIL_DATE: rfc2822::DateTimeParser =
-        rfc2822::DateTimeParser::new().relaxed_weekday(true);
-    let plain = text
-        .split_whitespace()
-        .collect::<Vec<_>>()
-        .join(" ")
-        .to_ascii_uppercase()
-        .replace(" UTC", " GMT");
-    (plain.parse().ok())
-        .or_else(|| MAIL_DATE.parse_timestamp(&plain).ok())
-        .or_else(|| MAIL_DATE.parse_timestamp(format!("{plain} GMT")).ok())
-        .or_else(|| {
-            Offset::UTC
-                .to_timestamp(plain.parse::<civil::DateTime>().ok()?)
-                .ok()
-        })
-        .ok_or_else(|| Unreadable(format!("{} is not a time", excerpt(text))))
+    nth_core::parse_time(text).ok_or_else(|| Unreadable(format!("{} is not a time", excerpt(text))))
 }
 
 /// A JSON object whose keys match in any letter case.

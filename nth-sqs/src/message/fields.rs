@@ -1,7 +1,7 @@
 //! JSON fields, instance ids and times, in their ordinary variants.
 
 use super::Unreadable;
-use jiff::{Timestamp, civil, fmt::rfc2822, tz::Offset};
+use jiff::Timestamp;
 use serde_json::{Map, Value};
 
 /// Names are stored on Nodes; Auto Scaling allows 255 characters.
@@ -25,21 +25,6 @@ pub(super) fn instance_id(text: &str) -> Option<String> {
     // A `*` or `?` would be a wildcard in EC2's filters.
     let plain = rest.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-');
     (plain && !rest.is_empty() && id.len() <= LONGEST_INSTANCE_ID).then_some(id)
-}
-
-/// Reads a time as in RFC 3339, or as in `Fri, 3 Jun 2022 05:01:10 GMT`. With no zone it is UTC.
-fn time(text: &str) -> Option<Timestamp> {
-    static MAIL_DATE: rfc2822::DateTimeParser =
-        rfc2822::DateTimeParser::new().relaxed_weekday(true);
-    let words: Vec<_> = text.split_whitespace().collect();
-    let plain = words.join(" ").to_ascii_uppercase().replace(" UTC", " GMT");
-    (plain.parse().ok())
-        .or_else(|| MAIL_DATE.parse_timestamp(&plain).ok())
-        .or_else(|| MAIL_DATE.parse_timestamp(format!("{plain} GMT")).ok())
-        .or_else(|| {
-            let civil: civil::DateTime = plain.parse().ok()?;
-            Offset::UTC.to_timestamp(civil).ok()
-        })
 }
 
 /// A JSON object whose keys match in any letter case.
@@ -107,6 +92,6 @@ impl<'a> Fields<'a> {
 
     /// An unreadable time counts as missing: it is no reason to lose a node.
     pub(super) fn time(self, key: &str) -> Option<Timestamp> {
-        time(self.text(key)?)
+        nth_core::parse_time(self.text(key)?)
     }
 }
