@@ -32,7 +32,7 @@ pub use event::{EventRecord, InstanceDetails, InterruptionEvent, Kind, Lifecycle
 pub use handler::{Handler, Job, Outcome, Undo, Work};
 pub use health::{Health, SourceHealth, SourceStatus, error_chain};
 pub use jiff::Timestamp;
-pub use monitor::{Monitor, Receipt, Settlement, Sink};
+pub use monitor::{Monitor, Notifier, Receipt, Settlement, Sink};
 pub use policy::{Action, Policy};
 pub use progress::{Blocker, NodeInfo, PodExit, PodRef, Progress, Step, Subscription};
 pub use time::parse_time;

@@ -153,16 +153,6 @@ impl Sink {
         self.send(Input::Recovered(self.monitor.clone())).await;
     }
 
-    /// Has it recorded that the event's notification was delivered.
-    pub async fn notified(&self, instance_id: &str, event_id: &str) {
-        let (instance_id, event_id) = (instance_id.to_owned(), event_id.to_owned());
-        self.send(Input::Notified {
-            instance_id,
-            event_id,
-        })
-        .await;
-    }
-
     /// While set, no drain without a deadline starts.
     pub async fn hold_back(&self, hold: bool) {
         self.send(Input::HoldBack(hold)).await;
@@ -181,5 +171,23 @@ impl Sink {
     async fn send(&self, input: Input) {
         // With the engine gone the receipt drops, which leaves the event with its source.
         let _ = self.inputs.send(input).await;
+    }
+}
+
+/// An observer's way to have a delivered notification recorded, so that a successor does not repeat it.
+#[derive(Clone)]
+pub struct Notifier(pub(crate) mpsc::Sender<Input>);
+
+impl Notifier {
+    /// The event's notification was delivered. Once the engine has stopped, this does nothing.
+    pub async fn notified(&self, instance_id: &str, event_id: &str) {
+        let (instance_id, event_id) = (instance_id.to_owned(), event_id.to_owned());
+        let _ = self
+            .0
+            .send(Input::Notified {
+                instance_id,
+                event_id,
+            })
+            .await;
     }
 }

@@ -3,7 +3,7 @@
 mod driver;
 mod tasks;
 
-use crate::{Handler, Health, Monitor, Policy, Sink, Subscription, monitor::Input};
+use crate::{Handler, Health, Monitor, Notifier, Policy, Sink, Subscription, monitor::Input};
 use driver::Driver;
 use jiff::Timestamp;
 use std::{sync::Arc, time::Duration};
@@ -79,6 +79,16 @@ impl Engine {
     /// A copy of all progress from now on.
     pub fn subscribe(&self) -> Subscription {
         self.health.progress.subscribe()
+    }
+
+    /// For the observer that sends notifications.
+    pub fn notifier(&self) -> Notifier {
+        Notifier(self.sender.clone())
+    }
+
+    /// The registry that this engine reports to.
+    pub fn health_registry(&self) -> Health {
+        self.health.clone()
     }
 
     /// Runs until `stop` is cancelled, then lets running work finish within the shutdown grace.
