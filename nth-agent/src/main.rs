@@ -38,7 +38,7 @@ async fn run(parsed: Parsed<Settings>) -> Result<ExitCode, BoxError> {
     let client = Client::new(metadata.settings())?;
 
     let health = Health::default();
-    let cluster = common.connect(&health).await?;
+    let cluster = common.connect(Some(&node_name), &health).await?;
     let nodes = Nodes::named(&cluster, node_name);
     let mut recovery = Recovery::new(nodes.clone());
     if let Some(booted) = booted {
@@ -48,7 +48,7 @@ async fn run(parsed: Parsed<Settings>) -> Result<ExitCode, BoxError> {
         .engine(events.policy(), &cluster, nodes, health)
         .monitor(Arc::new(recovery));
 
-    let mut service = Service::new(engine, &common);
+    let mut service = Service::new(engine, &common, Mode::Agent, &cluster)?;
     for monitor in monitors(&events, client, booted) {
         service = service.monitor(monitor);
     }

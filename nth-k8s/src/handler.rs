@@ -4,7 +4,7 @@ use crate::{
     Cluster, DrainSettings, Error, MarkSettings, Nodes,
     api::Priority,
     drain::{Drain, Drainer, Ending},
-    marks::{Draft, Marker, Record},
+    marks::{Draft, Marker, Record, out_of_service},
     model::Node,
 };
 use async_trait::async_trait;
@@ -47,11 +47,15 @@ impl NodeHandler {
         let Some(mut node) = self.find(&event).await? else {
             return Ok(Outcome::NodeAbsent);
         };
-        job.report(Step::NodeFound(node.info()));
+        let mut found_for = None;
         let mut drain = None::<Drain>;
         let mut marked_for = None;
         loop {
             let work = job.work();
+            if found_for.replace(work.revision) != Some(work.revision) {
+                // Again for each change, so that observers can name the node of an event that joins.
+                job.report(Step::NodeFound(node.info()));
+            }
             if work.action < Action::Taint {
                 return Ok(Outcome::Done);
             }
@@ -83,6 +87,19 @@ impl NodeHandler {
                 self.drainer.report_staying(&node, job).await;
                 Outcome::Done
             };
+            if self.marker.settings.out_of_service
+                && work.action == Action::Drain
+                && outcome == Outcome::Done
+            {
+                let shared_job = &*job;
+                let tainted = self
+                    .marker
+                    .add(node.clone(), &out_of_service(), |step| {
+                        shared_job.report(step)
+                    })
+                    .await?;
+                node = tainted.unwrap_or(node);
+            }
             self.finish(node, &work).await?;
             return Ok(outcome);
         }

@@ -3,6 +3,7 @@
 //! - [`Cluster`] is the connection, with a bound on requests in flight.
 //! - [`Nodes`] finds an instance's node.
 //! - [`NodeHandler`] is the [`nth_core::Handler`]: it marks, drains and restores nodes.
+//! - [`EventRecorder`] writes the engine's progress as Kubernetes Events.
 //! - [`Recovery`] is the [`nth_core::Monitor`] that resumes what an earlier process recorded.
 //!
 //! ```no_run
@@ -24,6 +25,7 @@
 mod api;
 mod drain;
 mod error;
+mod events;
 mod handler;
 mod marks;
 mod model;
@@ -34,6 +36,7 @@ mod selector;
 pub use api::{Cluster, ClusterSettings};
 pub use drain::DrainSettings;
 pub use error::Error;
+pub use events::{EventRecorder, EventSettings};
 pub use handler::NodeHandler;
 pub use marks::{MarkSettings, TaintEffect};
 pub use nodes::Nodes;

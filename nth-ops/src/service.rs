@@ -1,10 +1,12 @@
 //! An engine and its observers, run until a signal.
 
 use crate::{
+    flags::Mode,
     logs::{self, ProgressLog},
     settings::CommonFlags,
 };
-use nth_core::{CancellationToken, Engine, Monitor, Subscription};
+use nth_core::{BoxError, CancellationToken, Engine, Monitor, Subscription};
+use nth_k8s::Cluster;
 use std::{io, sync::Arc, time::Duration};
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
@@ -23,14 +25,23 @@ pub struct Service {
 
 impl Service {
     /// Takes the engine, and adds the observers that the settings ask for.
-    pub fn new(engine: Engine, flags: &CommonFlags) -> Self {
+    pub fn new(
+        engine: Engine,
+        flags: &CommonFlags,
+        mode: Mode,
+        cluster: &Cluster,
+    ) -> Result<Self, BoxError> {
         let log = ProgressLog::new(&flags.logs, flags.drain.dry_run);
-        Self {
+        let mut service = Self {
             engine,
             monitors: Vec::new(),
             observers: JoinSet::new(),
+        };
+        service = service.observer(|progress| log.run(progress));
+        if let Some(recorder) = flags.events.recorder(cluster, mode)? {
+            service = service.observer(|progress| recorder.run(progress));
         }
-        .observer(|progress| log.run(progress))
+        Ok(service)
     }
 
     /// Adds a source of events, which is named in the log at start.

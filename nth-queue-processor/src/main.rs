@@ -29,14 +29,16 @@ async fn run(parsed: Parsed<Settings>) -> Result<ExitCode, BoxError> {
     let common = &settings.common;
 
     let health = Health::default();
-    let cluster = common.connect(&health).await?;
+    let cluster = common
+        .connect(settings.instances.node_name.as_deref(), &health)
+        .await?;
     let nodes = Nodes::indexed(&cluster);
     let aws = Aws::connect(settings.aws(), &health).await?;
     let engine = common
         .engine(settings.policy(), &cluster, nodes.clone(), health)
         .monitor(Arc::new(Recovery::new(nodes)));
 
-    let mut service = Service::new(engine, common);
+    let mut service = Service::new(engine, common, Mode::Queue, &cluster)?;
     for monitor in monitors(&settings, &aws)? {
         service = service.monitor(monitor);
     }

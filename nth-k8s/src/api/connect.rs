@@ -27,6 +27,8 @@ pub struct ClusterSettings {
     pub qps: Option<u32>,
     /// How many requests may go at once beyond that rate. Default: 10.
     pub burst: Option<u32>,
+    /// The node that this process runs on, which its Events name as their source.
+    pub own_node: Option<String>,
     /// Read the cluster, but change nothing in it.
     pub dry_run: bool,
 }

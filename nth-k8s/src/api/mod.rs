@@ -39,6 +39,7 @@ struct Connection {
     limiter: Limiter,
     health: SourceHealth,
     dry_run: bool,
+    own_node: Option<String>,
     missing_permissions: Mutex<BTreeSet<&'static str>>,
 }
 
@@ -157,8 +158,19 @@ impl Cluster {
             limiter: Limiter::new(MAX_IN_FLIGHT, settings.rate()),
             health: health.source("KUBERNETES_API"),
             dry_run: settings.dry_run,
+            own_node: settings.own_node,
             missing_permissions: Mutex::default(),
         })))
+    }
+
+    /// Asks the API server for its version, so that the `KUBERNETES_API` source's health is current.
+    pub async fn ping(&self) {
+        let _ = self.send_now(&Call::get("get /version", "/version")).await;
+    }
+
+    /// The node that this process runs on, if the settings name it.
+    pub fn own_node(&self) -> Option<&str> {
+        self.0.own_node.as_deref()
     }
 
     pub(crate) fn is_dry_run(&self) -> bool {

@@ -19,6 +19,7 @@ const ACTION_LABEL: &str = "aws-node-termination-handler/action";
 const ACTION_TIME_LABEL: &str = "aws-node-termination-handler/action-time";
 const UNCORDON_AFTER_REBOOT: &str = "UncordonAfterReboot";
 const EXCLUDE_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 const EXCLUDE_VALUE: &str = "aws-node-termination-handler";
 
 /// Which marks go on a node besides the cordon.
@@ -31,6 +32,9 @@ pub struct MarkSettings {
     pub taint_effect: TaintEffect,
     /// Take a node that is being drained out of external load balancers.
     pub exclude_from_load_balancers: bool,
+    /// After a drain that succeeded, add the out-of-service taint. Kubernetes then force-deletes
+    /// the remaining pods and detaches their volumes, even though the node may still run.
+    pub out_of_service: bool,
 }
 
 /// What a taint does to pods that do not tolerate it.
@@ -115,6 +119,15 @@ impl MarkSettings {
         };
         (action == Action::Taint || (self.taint && with_setting)).then_some(name)
     }
+}
+
+pub(crate) fn out_of_service() -> Mark {
+    Mark::Taint(Taint {
+        key: OUT_OF_SERVICE.to_owned(),
+        value: "nodeshutdown".to_owned(),
+        effect: "NoExecute".to_owned(),
+        time_added: None,
+    })
 }
 
 /// Any text as a valid label or taint value.

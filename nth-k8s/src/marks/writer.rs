@@ -128,6 +128,28 @@ impl Marker {
         Ok(Some(node))
     }
 
+    /// Adds one more mark. A refusal is reported, and is no error. `None` if the node has gone.
+    pub async fn add(
+        &self,
+        node: Arc<Node>,
+        mark: &Mark,
+        report: impl Fn(Step),
+    ) -> Result<Option<Arc<Node>>, Error> {
+        match self
+            .edit(node.clone(), Priority::Mark, |draft| draft.add(mark))
+            .await
+        {
+            Err(error) if is_denial(&error) => {
+                report(Step::MarkRefused {
+                    mark: mark.name().to_owned(),
+                    reason: error_chain(&error),
+                });
+                Ok(Some(node))
+            }
+            other => other,
+        }
+    }
+
     /// Applies the change; if the annotation is refused, then without it. `None` if the node has gone.
     pub async fn edit(
         &self,

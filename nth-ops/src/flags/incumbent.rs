@@ -52,6 +52,9 @@ pub(super) const GROUPS: &[Group] = &[
     Group {
         reason: "this program does not act on nodes",
         flags: &[
+            ("enable-out-of-service-taint", Switch),
+            ("emit-kubernetes-events", Switch),
+            ("kubernetes-events-extra-annotations", Text),
             ("pod-name", Text),
             ("pod-namespace", Text),
             ("dry-run", Switch),
@@ -128,10 +131,6 @@ pub(super) const GROUPS: &[Group] = &[
         ],
     },
     Group {
-        reason: "this version does not apply the out-of-service taint",
-        flags: &[("enable-out-of-service-taint", Switch)],
-    },
-    Group {
         reason: "this version sends no webhooks",
         flags: &[
             ("webhook-url", Text),
@@ -154,13 +153,6 @@ pub(super) const GROUPS: &[Group] = &[
             ("enable-probes-server", Switch),
             ("probes-server-port", Integer),
             ("probes-server-endpoint", Text),
-        ],
-    },
-    Group {
-        reason: "this version emits no Kubernetes Events",
-        flags: &[
-            ("emit-kubernetes-events", Switch),
-            ("kubernetes-events-extra-annotations", Text),
         ],
     },
 ];

@@ -15,12 +15,18 @@ pub struct MarkFlags {
     /// Label a draining node so that load balancers stop sending it traffic.
     #[arg(long)]
     pub exclude_from_load_balancers: bool,
+    /// After a drain that succeeded, add the taint `node.kubernetes.io/out-of-service`. Kubernetes
+    /// then force-deletes the pods that are left and detaches their volumes, which can corrupt
+    /// data on a node that still runs.
+    #[arg(long)]
+    pub enable_out_of_service_taint: bool,
 }
 
 impl MarkFlags {
     pub(super) fn settings(&self) -> MarkSettings {
         let mut settings = MarkSettings::default();
         settings.taint = self.taint_node;
+        settings.out_of_service = self.enable_out_of_service_taint;
         settings.exclude_from_load_balancers = self.exclude_from_load_balancers;
         settings.taint_effect = match self.taint_effect.to_ascii_lowercase().as_str() {
             "noschedule" => TaintEffect::NoSchedule,

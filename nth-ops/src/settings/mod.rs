@@ -2,11 +2,13 @@
 
 mod cluster;
 mod drain;
+mod events;
 mod logs;
 mod marks;
 
 pub use cluster::ClusterFlags;
 pub use drain::DrainFlags;
+pub use events::KubernetesEventFlags;
 pub use logs::{LogFlags, LogLevel};
 pub use marks::MarkFlags;
 
@@ -27,6 +29,9 @@ pub struct CommonFlags {
     /// How Kubernetes is reached.
     #[command(flatten)]
     pub cluster: ClusterFlags,
+    /// Kubernetes Events.
+    #[command(flatten)]
+    pub events: KubernetesEventFlags,
     /// What is logged, and how.
     #[command(flatten)]
     pub logs: LogFlags,
@@ -34,8 +39,9 @@ pub struct CommonFlags {
 
 impl CommonFlags {
     /// Prepares access to the cluster, without calling it.
-    pub async fn connect(&self, health: &Health) -> Result<Cluster, BoxError> {
+    pub async fn connect(&self, own_node: Option<&str>, health: &Health) -> Result<Cluster, BoxError> {
         let mut settings = self.cluster.settings();
+        settings.own_node = own_node.map(str::to_owned);
         settings.dry_run = self.drain.dry_run;
         Ok(Cluster::connect(settings, health).await?)
     }

@@ -71,7 +71,7 @@ pub struct InstanceFlags {
     /// How many drains without a deadline run at once. A drain with a deadline never waits.
     #[arg(long, default_value = "10", value_parser = values::workers)]
     pub workers: usize,
-    /// The node that this program runs on. Optional: it is only logged.
+    /// The node that this program runs on. Optional: Events name it as their source.
     #[arg(long, value_name = "NAME")]
     pub node_name: Option<String>,
 }

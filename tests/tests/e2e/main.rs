@@ -2,6 +2,7 @@
 
 mod agent;
 mod demo;
+mod events;
 mod imds_client;
 mod queue;
 mod scene;

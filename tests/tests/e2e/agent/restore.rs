@@ -235,3 +235,64 @@ async fn uptime_tells_a_restart_of_the_agent_from_a_reboot() -> Result<()> {
     let _agent = agent_with_uptime(&scene, 0).await?;
     wait_until_restored(&scene, &before).await
 }
+
+/// What the incumbent leaves on a node that it drained for a reboot, a minute ago.
+async fn mark_as_the_incumbent(scene: &Scene) -> Result<()> {
+    let labels = json!({
+        "aws-node-termination-handler/event-id": EVENT_ID,
+        "aws-node-termination-handler/action": "UncordonAfterReboot",
+        "aws-node-termination-handler/action-time": (Timestamp::now().as_second() - 60).to_string(),
+        EXCLUDE_LABEL: "aws-node-termination-handler",
+    });
+    let taints = json!([{"key": TAINT, "value": EVENT_ID, "effect": "NoSchedule"}]);
+    let spec = json!({"unschedulable": true, "taints": taints});
+    scene
+        .patch_node(json!({"metadata": {"labels": labels}, "spec": spec}))
+        .await
+}
+
+#[tokio::test]
+async fn the_incumbents_marks_go_after_the_reboot_and_not_before() -> Result<()> {
+    let scene = Scene::new("swap").await?;
+    let before = scene.marks().await?;
+    mark_as_the_incumbent(&scene).await?;
+    scene.imds.set_maintenance(&[reboot_in(1)]);
+
+    let agent = agent_with_uptime(&scene, 9000).await?;
+    assert!(scene.wait_until_done().await?.cordoned);
+    drop(agent);
+    // As if the swap had come only now, in the middle of the reboot.
+    scene
+        .patch_node(json!({"metadata": {"annotations": {STATE: null}}}))
+        .await?;
+
+    let _agent = agent_with_uptime(&scene, 5).await?;
+    let restored = wait_until_restored_but_for_state(&scene, &before).await?;
+    scene.marks_stay(&restored).await?;
+    scene.imds.set_maintenance(&[]);
+    wait_until_restored(&scene, &before).await
+}
+
+#[tokio::test]
+async fn the_out_of_service_taint_follows_the_drain_and_goes_with_the_other_marks() -> Result<()> {
+    const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+    let scene = Scene::new("out-of-service").await?;
+    scene.run_guarded("app").await?;
+    let before = scene.marks().await?;
+    let _agent = scene
+        .agent(&[("ENABLE_OUT_OF_SERVICE_TAINT", "true")])
+        .await?;
+
+    scene.imds.set_maintenance(&[reboot_in(1)]);
+    scene.wait_until_refused("app").await?;
+    assert!(!scene.marks().await?.taints.contains_key(OUT_OF_SERVICE));
+    scene.release("app").await?;
+    let taints = scene.wait_until_done().await?.taints;
+    assert_eq!(
+        taints[OUT_OF_SERVICE],
+        ("nodeshutdown".into(), "NoExecute".into())
+    );
+
+    scene.imds.set_maintenance(&[]);
+    wait_until_restored(&scene, &before).await
+}

@@ -9,5 +9,5 @@ mod moto;
 mod order;
 mod polls;
 mod pool;
-mod scene;
+pub mod scene;
 mod worker;
