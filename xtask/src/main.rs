@@ -1,6 +1,7 @@
 //! `cargo xtask`: the entry point for the demo, tests, benchmarks and generated docs.
 
 mod cargo;
+mod dist;
 mod docs;
 
 use std::env;
@@ -19,6 +20,8 @@ Usage: cargo xtask COMMAND
   test [FILTER]   Run every test, or those whose name contains FILTER
   test-moto       Run the queue tests that use moto in place of our emulator (needs python3)
   bench [ARGS]    Measure a release build (`bench --help` lists the arguments)
+  dist [ARGS]     Build the release archive and the image (`dist --help` lists the arguments)
+  tool NAME ...   Run a pinned program, such as actionlint or cargo-deny
   docs [--check]  Write docs/configuration.md, or fail if it is out of date";
 
 /// End-to-end tests mostly wait, so more of them run at once than there may be cores.
@@ -32,6 +35,8 @@ fn main() -> ExitCode {
         ["test", args @ ..] => test(args),
         ["test-moto"] => test(&["--test", "e2e", "queue::moto::", "--", "--ignored"]),
         ["bench", args @ ..] => bench(args),
+        ["dist", args @ ..] => dist::run(args),
+        ["tool", args @ ..] => tool(args),
         ["docs"] => docs::write(),
         ["docs", "--check"] => docs::check(),
         [] | ["help" | "--help" | "-h"] => {
@@ -64,7 +69,7 @@ fn demo(args: &[&str]) -> Result {
 fn test(args: &[&str]) -> Result {
     // `cargo test` alone does not build the binaries that the end-to-end tests run.
     // With `--tests`, they get the features that it uses, and nothing compiles twice.
-    cargo::run(cargo::command().args(["build", "--workspace", "--bins", "--tests"]))?;
+    cargo::run(cargo::command().args(["build", "--workspace", "--bins", "--tests", "--examples"]))?;
     let mut command = cargo::command();
     if env::var_os("RUST_TEST_THREADS").is_none() {
         command.env("RUST_TEST_THREADS", TEST_THREADS);
@@ -82,6 +87,11 @@ fn bench(args: &[&str]) -> Result {
         &["nth-agent", "nth-queue-processor", "nth-bench"],
     )?;
     replace_this_process(Command::new(folder.join("nth-bench")).args(args))
+}
+
+fn tool(args: &[&str]) -> Result {
+    let folder = cargo::build(Profile::Dev, &["nth-tool"])?;
+    replace_this_process(Command::new(folder.join("nth-tool")).args(args))
 }
 
 /// Signals and the exit status then belong to the program itself.

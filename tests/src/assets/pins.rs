@@ -38,4 +38,18 @@ pub(super) const PINS: &[Pin] = &[
         file: "kubernetes-helm-4.2.0-h519d9b9_0.conda",
         sha256: "3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b",
     },
+    Pin {
+        programs: &["actionlint"],
+        platform: ("linux", "x86_64"),
+        subdir: "linux-64",
+        file: "actionlint-1.7.12-h8bc977c_0.conda",
+        sha256: "1fff5ee0d83045ef90104ca83f52b4c44feb4ab2036fc7903fe9733f50721209",
+    },
+    Pin {
+        programs: &["cargo-deny"],
+        platform: ("linux", "x86_64"),
+        subdir: "linux-64",
+        file: "cargo-deny-0.19.0-hb17b654_0.conda",
+        sha256: "2fde7b941f0dbffabd1bbf73bd28bc7f68b122b3aa096fb8da26feca76000ce8",
+    },
 ];

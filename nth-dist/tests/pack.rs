@@ -1,0 +1,76 @@
+//! Compressed output and refusals, with a small program in place of the real ones.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Output};
+
+use anyhow::{Context, Result};
+use flate2::read::GzDecoder;
+use serde_json::Value;
+use tar::Archive;
+
+const PROGRAMS: [&str; 3] = [
+    "node-termination-handler",
+    "nth-agent",
+    "nth-queue-processor",
+];
+
+fn pack(folder: &Path, args: &[&str]) -> Result<Output> {
+    Ok(Command::new(env!("CARGO_BIN_EXE_nth-dist"))
+        .current_dir(folder)
+        .args(["--binaries", "."])
+        .args(args)
+        .output()?)
+}
+
+#[test]
+fn the_same_input_gives_the_same_readable_archives() -> Result<()> {
+    let scratch = tempfile::tempdir()?;
+    let folder = scratch.path();
+    for program in PROGRAMS {
+        fs::copy("/bin/true", folder.join(program))?;
+    }
+    let first = pack(folder, &["--out", "a", "--root", "root"])?;
+    assert!(first.status.success(), "{first:?}");
+    assert!(pack(folder, &["--out", "b"])?.status.success());
+    let listing = String::from_utf8(first.stdout)?;
+    let name = (listing.lines())
+        .find_map(|line| line.strip_prefix("a/")?.strip_suffix(".sha256"))
+        .context("no checksums")?;
+    let read = |path: String| fs::read(folder.join(path));
+    assert_eq!(
+        read(format!("a/{name}.sha256"))?,
+        read(format!("b/{name}.sha256"))?
+    );
+
+    Archive::new(GzDecoder::new(&*read(format!("a/{name}.tar.gz"))?)).unpack(folder)?;
+    Archive::new(&*read(format!("a/{name}.oci.tar"))?).unpack(folder)?;
+    let manifest: Value = serde_json::from_slice(&read("manifest.json".into())?)?;
+    let layer = manifest[0]["Layers"][0].as_str().context("no layer")?;
+    Archive::new(GzDecoder::new(&*read(layer.into())?)).unpack(folder.join("layer"))?;
+    for place in [name, "layer", "root"] {
+        for program in PROGRAMS {
+            assert!(read(format!("{place}/{program}"))? == read(program.into())?);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_missing_part_is_named_and_nothing_is_written() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    fs::write(folder.path().join("empty.pem"), "")?;
+    for (args, cause) in [
+        (&[][..], "cannot read ./node-termination-handler"),
+        (&["--ca-certificates", "empty.pem"], "no PEM certificate"),
+    ] {
+        let output = pack(folder.path(), args)?;
+        assert!(!output.status.success());
+        assert!(
+            String::from_utf8_lossy(&output.stderr).contains(cause),
+            "{output:?}"
+        );
+    }
+    assert!(!folder.path().join("target").exists());
+    Ok(())
+}
