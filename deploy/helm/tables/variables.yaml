@@ -1,0 +1,62 @@
+# The environment variable that each value sets, by mode. An empty value sets nothing.
+# A list is joined with commas, and a map is written as JSON.
+both:
+  enableSqsTerminationDraining: ENABLE_SQS_TERMINATION_DRAINING
+  dryRun: DRY_RUN
+  cordonOnly: CORDON_ONLY
+  ignoreDaemonSets: IGNORE_DAEMON_SETS
+  deleteLocalData: DELETE_LOCAL_DATA
+  podSelector: POD_SELECTOR
+  podTerminationGracePeriod: POD_TERMINATION_GRACE_PERIOD
+  nodeTerminationGracePeriod: NODE_TERMINATION_GRACE_PERIOD
+  shutdownGracePeriod: SHUTDOWN_GRACE_PERIOD
+  taintNode: TAINT_NODE
+  taintEffect: TAINT_EFFECT
+  enableOutOfServiceTaint: ENABLE_OUT_OF_SERVICE_TAINT
+  excludeFromLoadBalancers: EXCLUDE_FROM_LOAD_BALANCERS
+  kubeApiQps: KUBE_API_QPS
+  kubeApiBurst: KUBE_API_BURST
+  useApiserverCache: USE_APISERVER_CACHE
+  logLevel: LOG_LEVEL
+  logFormatVersion: LOG_FORMAT_VERSION
+  jsonLogging: JSON_LOGGING
+  enablePrometheusServer: ENABLE_PROMETHEUS_SERVER
+  prometheusServerPort: PROMETHEUS_SERVER_PORT
+  emitKubernetesEvents: EMIT_KUBERNETES_EVENTS
+  kubernetesEventsExtraAnnotations: KUBERNETES_EVENTS_EXTRA_ANNOTATIONS
+  webhookURL: WEBHOOK_URL
+  webhookHeaders: WEBHOOK_HEADERS
+  webhookProxy: WEBHOOK_PROXY
+  webhookTemplate: WEBHOOK_TEMPLATE
+  webhookPhases: WEBHOOK_PHASES
+agent:
+  enableSpotInterruptionDraining: ENABLE_SPOT_INTERRUPTION_DRAINING
+  enableScheduledEventDraining: ENABLE_SCHEDULED_EVENT_DRAINING
+  enableASGLifecycleDraining: ENABLE_ASG_LIFECYCLE_DRAINING
+  enableRebalanceMonitoring: ENABLE_REBALANCE_MONITORING
+  enableRebalanceDraining: ENABLE_REBALANCE_DRAINING
+  instanceMetadataURL: INSTANCE_METADATA_URL
+  metadataTries: METADATA_TRIES
+  spotPollInterval: SPOT_POLL_INTERVAL
+  metadataPollInterval: METADATA_POLL_INTERVAL
+  procUptimeFile: UPTIME_FROM_FILE
+queue:
+  queueURL: QUEUE_URL
+  awsRegion: AWS_REGION
+  awsEndpoint: AWS_ENDPOINT
+  awsAccessKeyID: AWS_ACCESS_KEY_ID
+  awsSecretAccessKey: AWS_SECRET_ACCESS_KEY
+  sqsMsgVisibilityTimeoutSec: SQS_MSG_VISIBILITY_TIMEOUT_SEC
+  deleteSqsMsgIfNodeNotFound: DELETE_SQS_MSG_IF_NODE_NOT_FOUND
+  checkTagBeforeDraining: CHECK_TAG_BEFORE_DRAINING
+  checkASGTagBeforeDraining: CHECK_ASG_TAG_BEFORE_DRAINING
+  managedTag: MANAGED_TAG
+  managedAsgTag: MANAGED_ASG_TAG
+  useProviderId: USE_PROVIDER_ID
+  workers: WORKERS
+  completeLifecycleActionDelaySeconds: COMPLETE_LIFECYCLE_ACTION_DELAY_SECONDS
+  heartbeatInterval: HEARTBEAT_INTERVAL
+  heartbeatUntil: HEARTBEAT_UNTIL
+  pollSpotRequests: POLL_SPOT_REQUESTS
+  pollLifecycleState: POLL_LIFECYCLE_STATE
+  lifecycleHookName: LIFECYCLE_HOOK_NAME

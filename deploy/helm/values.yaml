@@ -1,0 +1,187 @@
+# A value that is named like a variable in docs/configuration.md sets that variable;
+# tables/variables.yaml has the list. Left empty, it keeps the program's default.
+
+# false: a DaemonSet that watches instance metadata. true: a Deployment that reads a queue.
+enableSqsTerminationDraining: false
+
+image:
+  repository: nth
+  # Empty: "v" and the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+## Names and access
+
+# Empty: aws-node-termination-handler, so that a release of that chart upgrades in place.
+nameOverride: ""
+fullnameOverride: ""
+# Added to every object but the pods.
+customLabels: {}
+serviceAccount:
+  create: true
+  name: ""
+  annotations: {}
+rbac:
+  create: true
+  # Allow watches on pods, disruption budgets and, in queue mode, nodes. Without them nth polls.
+  watch: true
+
+## Draining
+
+dryRun: false
+cordonOnly: false
+ignoreDaemonSets: true
+deleteLocalData: true
+podSelector: ""
+podTerminationGracePeriod: -1
+nodeTerminationGracePeriod: 120
+# Keep it below terminationGracePeriodSeconds.
+shutdownGracePeriod: ""
+taintNode: false
+taintEffect: ""
+enableOutOfServiceTaint: false
+excludeFromLoadBalancers: false
+kubeApiQps: ""
+kubeApiBurst: ""
+useApiserverCache: false
+
+## Logs, metrics, Events and webhooks
+
+logLevel: info
+logFormatVersion: 1
+jsonLogging: false
+enablePrometheusServer: false
+prometheusServerPort: 9092
+emitKubernetesEvents: false
+kubernetesEventsExtraAnnotations: ""
+webhookURL: ""
+# A Secret with the key `webhookurl`. It beats webhookURL.
+webhookURLSecretName: ""
+webhookHeaders: ""
+webhookProxy: ""
+webhookTemplate: ""
+# A ConfigMap and its key. Together they beat webhookTemplate.
+webhookTemplateConfigMapName: ""
+webhookTemplateConfigMapKey: ""
+# A list, or names with commas between them.
+webhookPhases: ""
+
+## The pod
+
+# An entry replaces a variable of the same name that the chart would set.
+extraEnv: []
+podLabels: {}
+podAnnotations: {}
+podSecurityContext:
+  fsGroup: 1000
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 1000
+  runAsGroup: 1000
+  readOnlyRootFilesystem: true
+  allowPrivilegeEscalation: false
+  capabilities:
+    drop: [ALL]
+terminationGracePeriodSeconds: null
+resources: {}
+nodeSelector: {}
+affinity: {}
+tolerations: []
+dnsConfig: {}
+# The liveness probe. The program listens on its port and path.
+probes:
+  httpGet:
+    port: 8080
+    path: /healthz
+  initialDelaySeconds: 5
+  periodSeconds: 5
+# The timing of the readiness probe, which asks /readyz on that port. null turns it off.
+readinessProbe:
+  periodSeconds: 10
+
+## Metadata mode
+
+enableSpotInterruptionDraining: true
+enableScheduledEventDraining: true
+enableASGLifecycleDraining: true
+enableRebalanceMonitoring: false
+enableRebalanceDraining: false
+instanceMetadataURL: ""
+metadataTries: 3
+spotPollInterval: ""
+metadataPollInterval: ""
+# Any file but /proc/uptime is mounted from the host.
+procUptimeFile: ""
+# Off, the instance's metadata hop limit must be 2 or more.
+useHostNetwork: true
+# Both probes. With host networking they take a port on every node. Queue mode always has them.
+enableProbesServer: false
+# Only linux is supported.
+targetNodeOs: linux
+daemonsetPriorityClassName: system-node-critical
+updateStrategy:
+  type: RollingUpdate
+  rollingUpdate:
+    maxUnavailable: 25%
+# dnsPolicy beats linuxDnsPolicy.
+dnsPolicy: ""
+linuxDnsPolicy: ClusterFirstWithHostNet
+# Merged over podLabels and podAnnotations.
+linuxPodLabels: {}
+linuxPodAnnotations: {}
+# For placement the first that is not empty counts: linux*, the plain value, daemonset*.
+linuxNodeSelector: {}
+linuxAffinity: {}
+linuxTolerations: []
+daemonsetNodeSelector: {}
+daemonsetAffinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms:
+        - matchExpressions:
+            - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate]}
+daemonsetTolerations:
+  - operator: Exists
+# For the Prometheus Operator. Needs enablePrometheusServer.
+podMonitor:
+  create: false
+  namespace: ""
+  labels: {}
+  interval: 30s
+  sampleLimit: 5000
+
+## Queue mode
+
+queueURL: ""
+awsRegion: ""
+awsEndpoint: ""
+# Readable in the pod's spec: prefer an IAM role for the service account.
+awsAccessKeyID: ""
+awsSecretAccessKey: ""
+sqsMsgVisibilityTimeoutSec: 20
+deleteSqsMsgIfNodeNotFound: false
+checkTagBeforeDraining: true
+managedTag: aws-node-termination-handler/managed
+workers: 10
+completeLifecycleActionDelaySeconds: -1
+heartbeatInterval: -1
+heartbeatUntil: -1
+pollSpotRequests: false
+pollLifecycleState: false
+lifecycleHookName: ""
+replicas: 1
+strategy: {}
+# The spec of a budget for nth's own pods, such as `maxUnavailable: 1`. Needs two replicas.
+podDisruptionBudget: {}
+topologySpreadConstraints: []
+priorityClassName: system-cluster-critical
+# For the Prometheus Operator. Needs enablePrometheusServer.
+serviceMonitor:
+  create: false
+  namespace: ""
+  labels: {}
+  interval: 30s
+  sampleLimit: 5000
