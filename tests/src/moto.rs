@@ -1,5 +1,6 @@
-//! SQS and EC2 as emulated by moto, whose authors read AWS's protocols independently of us.
+//! AWS as emulated by moto, whose authors read AWS's protocols independently of us.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::Command;
@@ -112,6 +113,79 @@ impl Moto {
         Ok(id.context("no instanceId")?.0.into())
     }
 
+    /// Creates a CloudFormation stack, and returns its outputs by name.
+    pub async fn create_stack(
+        &self,
+        name: &str,
+        template: &str,
+        parameters: &[(&str, &str)],
+    ) -> Result<BTreeMap<String, String>> {
+        let mut form = vec![
+            ("StackName".to_owned(), name),
+            ("TemplateBody".to_owned(), template),
+            ("Capabilities.member.1".to_owned(), "CAPABILITY_IAM"),
+        ];
+        for (n, (key, value)) in (1..).zip(parameters) {
+            form.push((format!("Parameters.member.{n}.ParameterKey"), key));
+            form.push((format!("Parameters.member.{n}.ParameterValue"), value));
+        }
+        self.query("cloudformation", "CreateStack", &form).await?;
+        let stack = self
+            .query("cloudformation", "DescribeStacks", &form[..1])
+            .await?;
+        let outputs = elements(&stack, "OutputKey").into_iter();
+        Ok(outputs.zip(elements(&stack, "OutputValue")).collect())
+    }
+
+    /// The actions that a managed IAM policy names.
+    pub async fn policy_actions(&self, arn: &str) -> Result<BTreeSet<String>> {
+        let form = [
+            ("PolicyArn".to_owned(), arn),
+            ("VersionId".to_owned(), "v1"),
+        ];
+        let answer = self.query("iam", "GetPolicyVersion", &form).await?;
+        let document = elements(&answer, "Document").pop().context("no Document")?;
+        let document: Value = serde_json::from_str(&document)?;
+        let statements = document["Statement"].as_array().context("no Statement")?;
+        let actions = statements
+            .iter()
+            .filter_map(|statement| statement["Action"].as_array());
+        Ok(actions
+            .flatten()
+            .filter_map(|action| Some(action.as_str()?.to_owned()))
+            .collect())
+    }
+
+    /// Puts an event's source, type and detail on the default EventBridge bus.
+    pub async fn put_event(&self, event: &Value) -> Result<()> {
+        let entry = json!({
+            "Source": event["source"],
+            "DetailType": event["detail-type"],
+            "Detail": event["detail"].to_string(),
+        });
+        let request = self
+            .post("events", "application/x-amz-json-1.1")
+            .header("x-amz-target", "AWSEvents.PutEvents")
+            .body(json!({"Entries": [entry]}).to_string());
+        let answer: Value = serde_json::from_str(&answer(request).await?)?;
+        ensure!(answer["FailedEntryCount"] == 0, "moto answered {answer}");
+        Ok(())
+    }
+
+    async fn query(
+        &self,
+        service: &str,
+        action: &str,
+        fields: &[(String, &str)],
+    ) -> Result<String> {
+        let form = form_urlencoded::Serializer::new(String::new())
+            .append_pair("Action", action)
+            .extend_pairs(fields)
+            .finish();
+        let request = self.post(service, "application/x-www-form-urlencoded");
+        answer(request.body(form)).await
+    }
+
     async fn sqs(&self, action: &str, request: Value) -> Result<Value> {
         let request = self
             .post("sqs", "application/x-amz-json-1.0")
@@ -132,6 +206,15 @@ impl Moto {
             .header("authorization", authorization)
             .header("content-type", content_type)
     }
+}
+
+/// The text of each XML element of this name.
+fn elements(xml: &str, name: &str) -> Vec<String> {
+    let opening = format!("<{name}>");
+    let rests = xml.split(&opening).skip(1);
+    rests
+        .filter_map(|rest| Some(rest.split_once('<')?.0.to_owned()))
+        .collect()
 }
 
 async fn answer(request: RequestBuilder) -> Result<String> {

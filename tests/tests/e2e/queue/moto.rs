@@ -1,5 +1,7 @@
 //! The core path again, against an emulator that is not ours. Moto has no lifecycle actions.
 
+mod stack;
+
 use std::time::Duration;
 
 use anyhow::Result;
