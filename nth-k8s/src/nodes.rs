@@ -1,5 +1,7 @@
 //! Finds an instance's node.
 
+mod count;
+
 use crate::{
     Cluster, Error,
     api::{Call, Mirror, Mirrored, Priority, escape},

@@ -7,9 +7,13 @@
 
 pub mod flags;
 pub mod logs;
+mod metrics;
+mod probes;
 mod process;
+mod server;
 mod service;
 pub mod settings;
 
+pub use metrics::Metrics;
 pub use process::main;
 pub use service::Service;

@@ -1,6 +1,7 @@
 //! An engine and its observers, run until a signal.
 
 use crate::{
+    Metrics,
     flags::Mode,
     logs::{self, ProgressLog},
     settings::CommonFlags,
@@ -21,6 +22,7 @@ pub struct Service {
     engine: Engine,
     monitors: Vec<String>,
     observers: JoinSet<()>,
+    metrics: Option<Metrics>,
 }
 
 impl Service {
@@ -32,16 +34,26 @@ impl Service {
         cluster: &Cluster,
     ) -> Result<Self, BoxError> {
         let log = ProgressLog::new(&flags.logs, flags.drain.dry_run);
+        let metrics = flags.servers.start(&engine.health_registry(), cluster)?;
         let mut service = Self {
             engine,
             monitors: Vec::new(),
             observers: JoinSet::new(),
+            metrics: metrics.clone(),
         };
         service = service.observer(|progress| log.run(progress));
         if let Some(recorder) = flags.events.recorder(cluster, mode)? {
             service = service.observer(|progress| recorder.run(progress));
         }
+        if let Some(metrics) = metrics {
+            service = service.observer(|progress| metrics.observe(progress));
+        }
         Ok(service)
+    }
+
+    /// The metrics, if they are served.
+    pub fn metrics(&self) -> Option<&Metrics> {
+        self.metrics.as_ref()
     }
 
     /// Adds a source of events, which is named in the log at start.
@@ -67,6 +79,7 @@ impl Service {
             engine,
             monitors,
             mut observers,
+            ..
         } = self;
         let stop = CancellationToken::new();
         let signals = tokio::spawn(Signals::listen()?.stop_then_exit(stop.clone()));

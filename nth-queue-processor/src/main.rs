@@ -1,8 +1,10 @@
 //! Drains Kubernetes nodes when an SQS queue announces their interruption, and releases their
 //! lifecycle hooks.
 
+mod census;
 mod settings;
 
+use census::Census;
 use nth_core::{BoxError, Health, Monitor};
 use nth_k8s::{Nodes, Recovery};
 use nth_ops::{
@@ -35,12 +37,22 @@ async fn run(parsed: Parsed<Settings>) -> Result<ExitCode, BoxError> {
     let nodes = Nodes::indexed(&cluster);
     let aws = Aws::connect(settings.aws(), &health).await?;
     let engine = common
-        .engine(settings.policy(), &cluster, nodes.clone(), health)
-        .monitor(Arc::new(Recovery::new(nodes)));
+        .engine(settings.policy(), &cluster, nodes.clone(), health.clone())
+        .monitor(Arc::new(Recovery::new(nodes.clone())));
 
     let mut service = Service::new(engine, common, Mode::Queue, &cluster)?;
     for monitor in monitors(&settings, &aws)? {
         service = service.monitor(monitor);
+    }
+    if let Some(metrics) = service.metrics() {
+        let census = Census {
+            aws,
+            nodes,
+            tag: settings.instances.managed_tag.clone(),
+            metrics: metrics.clone(),
+            health: health.source("TAGGED_INSTANCES"),
+        };
+        tokio::spawn(census.run());
     }
     service.run().await?;
     Ok(ExitCode::SUCCESS)

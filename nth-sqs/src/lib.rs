@@ -26,6 +26,7 @@ mod polls;
 mod queue;
 mod screening;
 mod settings;
+mod tagged;
 mod ticket;
 
 pub use aws::Aws;

@@ -46,6 +46,7 @@ pub fn command(program: &Path) -> Result<Command> {
         .env_clear()
         .env("KUBECONFIG", home.join("no-kubeconfig"))
         .env("HOME", home)
+        .env("SERVER_BIND_ADDRESS", "127.0.0.1")
         .env("INSTANCE_METADATA_URL", &nowhere)
         .env("AWS_ENDPOINT", &nowhere)
         .env("AWS_ENDPOINT_URL", &nowhere)

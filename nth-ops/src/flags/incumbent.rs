@@ -140,19 +140,4 @@ pub(super) const GROUPS: &[Group] = &[
             ("webhook-template-file", Text),
         ],
     },
-    Group {
-        reason: "this version serves no metrics",
-        flags: &[
-            ("enable-prometheus-server", Switch),
-            ("prometheus-server-port", Integer),
-        ],
-    },
-    Group {
-        reason: "this version serves no probes",
-        flags: &[
-            ("enable-probes-server", Switch),
-            ("probes-server-port", Integer),
-            ("probes-server-endpoint", Text),
-        ],
-    },
 ];

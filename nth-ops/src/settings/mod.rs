@@ -5,12 +5,14 @@ mod drain;
 mod events;
 mod logs;
 mod marks;
+mod servers;
 
 pub use cluster::ClusterFlags;
 pub use drain::DrainFlags;
 pub use events::KubernetesEventFlags;
 pub use logs::{LogFlags, LogLevel};
 pub use marks::MarkFlags;
+pub use servers::ServerFlags;
 
 use nth_core::{Action, BoxError, Engine, Health, Policy};
 use nth_k8s::{Cluster, NodeHandler, Nodes};
@@ -35,6 +37,9 @@ pub struct CommonFlags {
     /// What is logged, and how.
     #[command(flatten)]
     pub logs: LogFlags,
+    /// Metrics and probes.
+    #[command(flatten)]
+    pub servers: ServerFlags,
 }
 
 impl CommonFlags {

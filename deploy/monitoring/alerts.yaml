@@ -1,0 +1,57 @@
+# A Prometheus rule file. With the Prometheus Operator, it is the `spec` of a PrometheusRule.
+groups:
+  - name: nth
+    rules:
+      - alert: NthSourceFailing
+        expr: nth_source_up{source=~".+_MONITOR"} == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} cannot poll {{ $labels.source }}"
+          description: Interruptions may go unnoticed. The handler's /readyz has the last error.
+      - alert: NthKubernetesApiFailing
+        expr: increase(events_error_total{event_error_where="KUBERNETES_API"}[5m]) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Calls from {{ $labels.instance }} to the API server keep failing"
+          description: Nodes may not be drained. The handler's /readyz has the last error.
+      - alert: NthDrainBlocked
+        expr: nth_drains_blocked > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} has had a blocked drain for 10 minutes"
+          description: The handler's log names each pod and what holds it.
+      - alert: NthDeadlineMissed
+        expr: increase(nth_deadlines_missed_total[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: A node was not drained by its deadline
+          description: Look for tight disruption budgets and long termination grace periods.
+      - alert: NthActionsFailing
+        expr: sum by (job, node_action) (increase(actions_total{node_status="error"}[15m])) > 2
+        labels:
+          severity: warning
+        annotations:
+          summary: "The action {{ $labels.node_action }} keeps failing"
+          description: The handler's log has each error.
+      - alert: NthQueueBehind
+        expr: nth_queue_age_seconds > 60
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Messages are over a minute old when they are read
+          description: A spot notice gives two minutes. Look for messages that are delivered again and again.
+      - alert: NthUnreadableMessages
+        expr: increase(nth_unreadable_messages_total[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.source }} got messages that it cannot read"
+          description: The handler's log says why. Check the rules that feed the queue.
