@@ -1,0 +1,163 @@
+use super::{Fields, MAX_TEMPLATE_BYTES, Template, TemplateError};
+
+fn sample() -> Fields {
+    Fields {
+        event_id: "spot-itn-1".into(),
+        kind: "SPOT_ITN".into(),
+        description: "Stop \"now\" <a&b> é\n".into(),
+        node_name: "ip-10-0-0-1.ec2.internal".into(),
+        node_labels: [("team", "data"), ("a/b", "c")]
+            .map(|(key, value)| (key.into(), value.into()))
+            .into(),
+        pods: vec!["web-1".into(), "db-0".into()],
+        instance_id: "i-0abc".into(),
+        instance_type: "m5.large".into(),
+        availability_zone: "us-east-1a".into(),
+        start_time: "2024-01-31T15:04:05.12Z".parse().ok(),
+        end_time: "2024-02-01T01:00:00Z".parse().ok(),
+        phase: "blocked".into(),
+        pods_left: vec!["db-0".into()],
+        ..Fields::default()
+    }
+}
+
+fn render(text: &str) -> Result<String, TemplateError> {
+    Template::parse("test", text)?.render(&sample())
+}
+
+/// Each line is a template and what Go with sprig 3.2.3 makes of it and `sample`; null is a failure.
+#[test]
+fn output_equals_that_of_go() {
+    let differences: Vec<_> = include_str!("go_outputs.jsonl")
+        .lines()
+        .map(|line| serde_json::from_str::<(String, Option<String>)>(line).unwrap())
+        .filter(|(text, expected)| render(text).ok() != *expected)
+        .map(|(text, expected)| format!("{text}\n  Go: {expected:?}\n  us: {:?}", render(&text)))
+        .collect();
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
+}
+
+#[test]
+fn errors_come_at_parse_with_their_position() {
+    for (text, column, cause) in [
+        (
+            "é\né {{ if false }}{{ nope }}{{ end }}",
+            20,
+            "\"nope\" is not defined",
+        ),
+        ("\n{{ .Nope }}", 4, "unknown field Nope"),
+        ("\n{{ upper 1 }}", 4, "upper: expected a string"),
+    ] {
+        let error = Template::parse("test", text).unwrap_err();
+        assert_eq!((error.line, error.column), (2, column), "{error}");
+        assert!(error.message.contains(cause), "{error}");
+    }
+    assert_eq!(Template::parse("test", "\n\n{{ .Kind").unwrap_err().line, 3);
+}
+
+#[test]
+fn a_bom_and_crlf_read_as_the_clean_form() {
+    assert_eq!(
+        render("\u{feff}a\r\n{{ .Kind\r\n}}\r\n").unwrap(),
+        "a\nSPOT_ITN\n"
+    );
+}
+
+#[test]
+fn progress_fields_are_reachable() {
+    let text = "{{ .Phase }} {{ .InterruptionEvent.PodsLeft }} {{ .Deadline.IsZero }}";
+    assert_eq!(render(text).unwrap(), "blocked [db-0] true");
+}
+
+#[test]
+fn the_environment_is_readable() {
+    let path = std::env::var("PATH").unwrap();
+    assert_eq!(
+        render(r#"{{ env "PATH" }} {{ expandenv "${PATH}" }}"#).unwrap(),
+        format!("{path} {path}")
+    );
+}
+
+#[test]
+fn runaway_templates_are_stopped() {
+    for (text, cause) in [
+        ("{{ range 9000000000 }}{{ end }}", "too much work"),
+        (
+            r#"{{ range 9999 }}{{ repeat 999 "x" }}{{ end }}"#,
+            "larger than",
+        ),
+        (r#"{{ repeat 9000000000 "x" }}"#, "larger than"),
+        ("{{ until 9000000000 }}", "larger than"),
+        (r#"{{ printf (repeat 99 "%60000[1]d") 1 }}"#, "larger than"),
+        (
+            r#"{{ $s := "x" }}{{ range 99 }}{{ $s = cat $s $s }}{{ end }}"#,
+            "larger than",
+        ),
+        (
+            "{{ $l := list }}{{ range 99 }}{{ $l = list $l }}{{ end }}",
+            "nested",
+        ),
+        (
+            r#"{{ define "a" }}{{ template "a" }}{{ end }}{{ template "a" }}"#,
+            "nested",
+        ),
+        (&format!("{{{{ {}1 }}}}", "(".repeat(50_000)), "depth"),
+        (
+            &format!(
+                "{{{{ if 0 }}}}{}{{{{ end }}}}",
+                "{{else if 0}}".repeat(15_000)
+            ),
+            "more than 128",
+        ),
+        (
+            &format!(
+                "{}{{{{ if 0 }}}}{}{}",
+                "{{if 1}}".repeat(98),
+                "{{else if 0}}".repeat(128),
+                "{{end}}".repeat(99)
+            ),
+            "nested",
+        ),
+        (&"x".repeat(MAX_TEMPLATE_BYTES + 1), "longer than"),
+    ] {
+        let error = render(text).unwrap_err();
+        assert!(error.message.contains(cause), "{text:.80}: {error}");
+    }
+}
+
+#[test]
+fn no_function_panics_on_odd_arguments() {
+    use super::value::Value;
+    let fields = sample().to_value();
+    let odd = [
+        Value::Nil,
+        Value::Int(i64::MIN),
+        Value::Int(i64::MAX),
+        Value::Int(1),
+        Value::Float(f64::NAN),
+        "".into(),
+        "é%$=\0".into(),
+        ["a"].into_iter().collect(),
+        super::time::Time::zero().into(),
+        fields,
+    ];
+    for (names, function) in super::functions::all() {
+        for at in 0..odd.len().pow(3) {
+            let args =
+                [at, at / odd.len(), at / odd.len().pow(2)].map(|at| odd[at % odd.len()].clone());
+            for count in 0..=3 {
+                let call = std::panic::AssertUnwindSafe(|| function(&args[..count]));
+                assert!(std::panic::catch_unwind(call).is_ok(), "{names:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn every_function_is_documented() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/templates.md");
+    let manual = std::fs::read_to_string(path).unwrap();
+    for name in super::functions::all().flat_map(|(names, _)| *names) {
+        assert!(manual.contains(&format!("`{name}`")), "{name}");
+    }
+}
