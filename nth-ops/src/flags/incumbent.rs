@@ -131,13 +131,23 @@ pub(super) const GROUPS: &[Group] = &[
         ],
     },
     Group {
-        reason: "this version sends no webhooks",
+        reason: "this program sends no webhooks",
         flags: &[
             ("webhook-url", Text),
             ("webhook-proxy", Text),
             ("webhook-headers", Text),
             ("webhook-template", Text),
             ("webhook-template-file", Text),
+        ],
+    },
+    Group {
+        reason: "this program serves neither metrics nor probes",
+        flags: &[
+            ("enable-prometheus-server", Switch),
+            ("prometheus-server-port", Integer),
+            ("enable-probes-server", Switch),
+            ("probes-server-port", Integer),
+            ("probes-server-endpoint", Text),
         ],
     },
 ];
