@@ -1,9 +1,14 @@
 //! End-to-end tests: the built binaries against a real control plane and emulated AWS.
 
 mod agent;
+mod chart;
 mod demo;
+mod examples;
+mod flags;
 mod events;
+mod image;
 mod imds_client;
+mod monitoring;
 mod queue;
 mod scene;
 mod testbed;
