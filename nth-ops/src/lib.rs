@@ -13,6 +13,8 @@ mod process;
 mod server;
 mod service;
 pub mod settings;
+pub mod template;
+mod webhook;
 
 pub use metrics::Metrics;
 pub use process::main;

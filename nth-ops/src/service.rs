@@ -48,6 +48,11 @@ impl Service {
         if let Some(metrics) = metrics {
             service = service.observer(|progress| metrics.observe(progress));
         }
+        let only_node = cluster.own_node().filter(|_| mode == Mode::Agent);
+        if let Some(webhook) = flags.webhook.webhook(only_node)? {
+            let notifier = service.engine.notifier();
+            service = service.observer(|progress| webhook.run(progress, notifier));
+        }
         Ok(service)
     }
 

@@ -17,3 +17,4 @@ pub mod process;
 pub mod product;
 pub mod proxy;
 pub mod wait;
+pub mod webhook;

@@ -10,9 +10,6 @@ struct Example {
     /// An address.
     #[arg(long, value_parser = http_url)]
     metadata_url: Option<String>,
-    /// A secret.
-    #[arg(long, value_parser = |text: &str| http_url(text).map_err(|_| format!("bad: {text}")))]
-    webhook_url: Option<String>,
     #[command(flatten)]
     common: CommonFlags,
     #[command(subcommand)]

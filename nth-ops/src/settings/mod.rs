@@ -6,6 +6,7 @@ mod events;
 mod logs;
 mod marks;
 mod servers;
+mod webhook;
 
 pub use cluster::ClusterFlags;
 pub use drain::DrainFlags;
@@ -13,6 +14,7 @@ pub use events::KubernetesEventFlags;
 pub use logs::{LogFlags, LogLevel};
 pub use marks::MarkFlags;
 pub use servers::ServerFlags;
+pub use webhook::WebhookFlags;
 
 use nth_core::{Action, BoxError, Engine, Health, Policy};
 use nth_k8s::{Cluster, NodeHandler, Nodes};
@@ -34,6 +36,9 @@ pub struct CommonFlags {
     /// Kubernetes Events.
     #[command(flatten)]
     pub events: KubernetesEventFlags,
+    /// Notifications to a URL.
+    #[command(flatten)]
+    pub webhook: WebhookFlags,
     /// What is logged, and how.
     #[command(flatten)]
     pub logs: LogFlags,

@@ -7,3 +7,4 @@ mod notices;
 mod restore;
 mod settings;
 mod shutdown;
+mod webhook;

@@ -1,0 +1,157 @@
+//! Turns a notice into a request's body.
+
+use super::notice::{Notice, Phase};
+use crate::template::{Fields, MAX_TEMPLATE_BYTES, Template};
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
+};
+
+pub(crate) struct Body {
+    source: Source,
+    /// Whether the standard body names the phase.
+    with_phase: bool,
+}
+
+enum Source {
+    Standard,
+    Inline(Template),
+    File {
+        path: PathBuf,
+        last_good: Mutex<Template>,
+    },
+}
+
+impl Body {
+    pub fn standard(with_phase: bool) -> Self {
+        Self {
+            source: Source::Standard,
+            with_phase,
+        }
+    }
+
+    pub fn inline(text: &str) -> Result<Self, String> {
+        let template = Template::parse("message", text).map_err(|error| error.to_string())?;
+        Ok(Self {
+            source: Source::Inline(template),
+            with_phase: true,
+        })
+    }
+
+    pub fn from_file(path: &Path) -> Result<Self, String> {
+        let source = Source::File {
+            path: path.into(),
+            last_good: Mutex::new(load(path)?),
+        };
+        Ok(Self {
+            source,
+            with_phase: true,
+        })
+    }
+
+    /// It may read a file. If the template fails, the standard body is better than silence.
+    pub(super) fn render(&self, notice: &Notice) -> String {
+        let rendered = match &self.source {
+            Source::Standard => return standard(notice, self.with_phase),
+            Source::Inline(template) => template.render(&fields(notice)),
+            Source::File { path, last_good } => {
+                let mut template = last_good.lock().unwrap_or_else(PoisonError::into_inner);
+                match load(path) {
+                    Ok(current) => *template = current,
+                    Err(error) => tracing::warn!(error, "Using the webhook's last good template"),
+                }
+                template.render(&fields(notice))
+            }
+        };
+        rendered.unwrap_or_else(|error| {
+            tracing::error!(
+                event_id = notice.event.id,
+                error = error.to_string(),
+                "Webhook Error: the template failed, so the default body is sent"
+            );
+            standard(notice, self.with_phase)
+        })
+    }
+}
+
+fn load(path: &Path) -> Result<Template, String> {
+    let name = path.display().to_string();
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| {
+            file.take(MAX_TEMPLATE_BYTES as u64 + 1)
+                .read_to_end(&mut bytes)
+        })
+        .map_err(|error| format!("cannot read {name}: {error}"))?;
+    if bytes.len() > MAX_TEMPLATE_BYTES {
+        return Err(format!("{name} is longer than {MAX_TEMPLATE_BYTES} bytes"));
+    }
+    let text = String::from_utf8(bytes)
+        .ok()
+        .filter(|text| !text.contains('\0'));
+    let text = text.ok_or_else(|| format!("{name} is not UTF-8 text: save it as UTF-8"))?;
+    // A file that is being rewritten is empty for a moment.
+    if text.trim().is_empty() {
+        return Err(format!("{name} is empty"));
+    }
+    Template::parse(&name, &text).map_err(|error| error.to_string())
+}
+
+fn standard(notice: &Notice, with_phase: bool) -> String {
+    let event = &notice.event;
+    let mut text = format!(
+        "[NTH][Instance Interruption] EventID: {} - Kind: {} - Instance: {} - Node: {} - Description: {} - Start Time: {}",
+        event.id,
+        event.kind,
+        event.instance_id,
+        notice.node.name,
+        event.description,
+        notice
+            .start_time()
+            .strftime("%Y-%m-%d %H:%M:%S%.f +0000 UTC"),
+    );
+    if with_phase {
+        text += " - Phase: ";
+        text += notice.phase.as_str();
+    }
+    serde_json::json!({ "text": text }).to_string()
+}
+
+fn fields(notice: &Notice) -> Fields {
+    let (event, instance) = (&notice.event, &notice.event.instance);
+    let names = |pods: &[Arc<str>]| pods.iter().map(ToString::to_string).collect();
+    let hook_group = event.hook.as_ref().map(|hook| &hook.group);
+    Fields {
+        event_id: event.id.clone(),
+        kind: event.kind.to_string(),
+        monitor: event.monitor.clone(),
+        description: event.description.clone(),
+        state: event.state.clone(),
+        auto_scaling_group_name: hook_group.unwrap_or(&instance.auto_scaling_group).clone(),
+        node_name: notice.node.name.clone(),
+        node_labels: notice.node.labels.clone(),
+        pods: names(&notice.pods),
+        instance_id: event.instance_id.clone(),
+        provider_id: notice.node.provider_id.clone(),
+        instance_type: instance.instance_type.clone(),
+        is_managed: instance.managed,
+        start_time: Some(notice.start_time()),
+        end_time: event.end_time,
+        // aws-node-termination-handler sends its notification before it sets this.
+        node_processed: false,
+        in_progress: !matches!(notice.phase, Phase::Received | Phase::Cancelled),
+        account_id: instance.account_id.clone(),
+        instance_life_cycle: instance.life_cycle.clone(),
+        public_hostname: instance.public_hostname.clone(),
+        public_ip: instance.public_ip.clone(),
+        local_hostname: instance.local_hostname.clone(),
+        local_ip: instance.local_ip.clone(),
+        availability_zone: instance.availability_zone.clone(),
+        region: instance.region.clone(),
+        phase: notice.phase.as_str().to_owned(),
+        pods_left: names(&notice.pods_left),
+        deadline: event.deadline,
+    }
+}
