@@ -6,7 +6,7 @@ enableSqsTerminationDraining: false
 
 image:
   repository: nth
-  # Empty: "v" and the chart's appVersion.
+  # Empty: the chart's appVersion.
   tag: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
@@ -53,6 +53,8 @@ logFormatVersion: 1
 jsonLogging: false
 enablePrometheusServer: false
 prometheusServerPort: 9092
+# For metrics and probes. The kubelet must be able to reach it.
+serverBindAddress: ""
 emitKubernetesEvents: false
 kubernetesEventsExtraAnnotations: ""
 webhookURL: ""
@@ -101,6 +103,7 @@ probes:
 # The timing of the readiness probe, which asks /readyz on that port. null turns it off.
 readinessProbe:
   periodSeconds: 10
+  timeoutSeconds: 5
 
 ## Metadata mode
 

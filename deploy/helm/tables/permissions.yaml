@@ -4,7 +4,8 @@ rules:
   - {group: "", resource: nodes, verbs: [get, list, patch]}
   - {group: "", resource: nodes, verbs: [watch], when: [watch, ENABLE_SQS_TERMINATION_DRAINING]}
   - {group: "", resource: pods, verbs: [list]}
-  - {group: "", resource: pods, verbs: [watch], when: [watch, "!CORDON_ONLY"]}
+  - {group: "", resource: pods, verbs: [watch], when: [watch, ENABLE_SQS_TERMINATION_DRAINING]}
+  - {group: "", resource: pods, verbs: [watch], when: [watch, "!ENABLE_SQS_TERMINATION_DRAINING", "!CORDON_ONLY"]}
   - {group: "", resource: pods/eviction, verbs: [create], when: ["!CORDON_ONLY"]}
   - {group: policy, resource: poddisruptionbudgets, verbs: [list, watch], when: [watch, "!CORDON_ONLY"]}
   - {group: "", resource: events, verbs: [create], when: [EMIT_KUBERNETES_EVENTS]}

@@ -22,6 +22,7 @@ both:
   jsonLogging: JSON_LOGGING
   enablePrometheusServer: ENABLE_PROMETHEUS_SERVER
   prometheusServerPort: PROMETHEUS_SERVER_PORT
+  serverBindAddress: SERVER_BIND_ADDRESS
   emitKubernetesEvents: EMIT_KUBERNETES_EVENTS
   kubernetesEventsExtraAnnotations: KUBERNETES_EVENTS_EXTRA_ANNOTATIONS
   webhookURL: WEBHOOK_URL

@@ -1,0 +1,5 @@
+//! The Helm chart, through real helm.
+
+mod helm;
+mod install;
+mod render;

@@ -1,0 +1,120 @@
+//! What the chart makes of its values, without a cluster.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::helm::{CHART, helm};
+
+async fn render(values: Value) -> Result<String> {
+    helm(&["template", "release"], &values, None).await
+}
+
+#[tokio::test]
+async fn bad_values_are_refused_by_name() -> Result<()> {
+    helm(&["lint", "--strict"], &json!({}), None).await?;
+    for (values, cause) in [
+        (json!({"targetNodeOs": "linux Windows"}), "Linux only"),
+        (json!({"cordonOnly": "perhaps"}), "cordonOnly"),
+        (
+            json!({"prometheusServerPort": 70_000}),
+            "prometheusServerPort",
+        ),
+        (json!({"spotPollInterval": "soon"}), "spotPollInterval"),
+    ] {
+        let error = render(values).await.unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn permissions_follow_the_features() -> Result<()> {
+    let events = json!([{"name": "EMIT_KUBERNETES_EVENTS", "value": "True"}]);
+    let unknown = json!([{"name": "CORDON_ONLY", "valueFrom": {"configMapKeyRef": {"name": "a", "key": "b"}}}]);
+    let no_watch = json!({"watch": false});
+    for (values, expected) in [
+        (
+            json!({}),
+            "nodes pods pods pods/eviction poddisruptionbudgets",
+        ),
+        (
+            json!({"enableSqsTerminationDraining": true}),
+            "nodes nodes pods pods pods/eviction poddisruptionbudgets",
+        ),
+        (json!({"rbac": no_watch}), "nodes pods pods/eviction"),
+        (json!({"cordonOnly": true}), "nodes pods"),
+        (
+            json!({"cordonOnly": true, "enableSqsTerminationDraining": true}),
+            "nodes nodes pods pods",
+        ),
+        (
+            json!({"cordonOnly": true, "extraEnv": events}),
+            "nodes pods events",
+        ),
+        (
+            json!({"cordonOnly": true, "rbac": no_watch, "extraEnv": unknown}),
+            "nodes pods pods/eviction",
+        ),
+    ] {
+        let text = render(values.clone()).await?;
+        let resources: Vec<_> = text
+            .lines()
+            .filter_map(|line| {
+                line.trim()
+                    .strip_prefix("resources: [\"")?
+                    .strip_suffix("\"]")
+            })
+            .collect();
+        assert_eq!(resources.join(" "), expected, "{values}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn values_become_variables() -> Result<()> {
+    let text = render(json!({
+        "nodeTerminationGracePeriod": 1_000_000,
+        "podTerminationGracePeriod": 0,
+        "deleteLocalData": false,
+        "webhookPhases": ["blocked", "failed"],
+        "webhookURL": "http://127.0.0.1/inline",
+        "webhookURLSecretName": "hook",
+        "queueURL": "http://127.0.0.1/other-mode",
+        "windowsNodeSelector": {"accepted": "yes"},
+        "extraEnv": [{"name": "LOG_LEVEL", "value": "debug"}],
+    }))
+    .await?;
+    let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    for expected in [
+        r#"NODE_TERMINATION_GRACE_PERIOD value: "1000000""#,
+        r#"POD_TERMINATION_GRACE_PERIOD value: "0""#,
+        r#"DELETE_LOCAL_DATA value: "false""#,
+        "WEBHOOK_PHASES value: blocked,failed",
+        "WEBHOOK_URL valueFrom: secretKeyRef: key: webhookurl name: hook",
+        "LOG_LEVEL value: debug",
+    ] {
+        assert!(text.contains(expected), "{expected} is not in {text}");
+    }
+    assert_eq!(text.matches("LOG_LEVEL").count(), 1);
+    assert!(!text.contains("127.0.0.1"), "{text}");
+    Ok(())
+}
+
+#[test]
+fn every_mapped_value_has_a_type() -> Result<()> {
+    let read = |file: &str| std::fs::read_to_string(format!("{CHART}/{file}"));
+    let schema: Value = serde_json::from_str(&read("values.schema.json")?)?;
+    let table = read("tables/variables.yaml")?;
+    let keys: Vec<_> = table
+        .lines()
+        .filter_map(|line| Some(line.strip_prefix("  ")?.split_once(':')?.0))
+        .collect();
+    assert!(keys.contains(&"queueURL"));
+    for key in keys {
+        assert!(
+            schema["properties"].get(key).is_some(),
+            "values.schema.json lacks {key}"
+        );
+    }
+    Ok(())
+}
