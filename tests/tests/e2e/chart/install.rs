@@ -11,6 +11,7 @@ use nth_tests::cluster::{ControlPlane, Options};
 use nth_tests::fixtures::{self, Namespace, PodSpec};
 use nth_tests::imds::Imds;
 use nth_tests::kubelet::{Kubelet, NodeSpec, Timing};
+use nth_tests::process::Process;
 use nth_tests::{ports, product, wait};
 use serde_json::{Value, json};
 
@@ -54,7 +55,7 @@ async fn both_modes_install_under_restricted_pod_security_and_drain() -> Result<
         "replicas": 2,
         "podDisruptionBudget": {"maxUnavailable": 2},
     });
-    install_and_drain(&plane, &node, "nth-queue-processor", values, || {
+    let _processor = install_and_drain(&plane, &node, "nth-queue-processor", values, || {
         aws.scale_in(&node.instance_id);
     })
     .await?;
@@ -79,7 +80,7 @@ async fn install_and_drain(
     binary: &str,
     mut values: Value,
     interrupt: impl FnOnce(),
-) -> Result<()> {
+) -> Result<Process> {
     let (client, name) = (plane.client()?, node.name.as_str());
     let workload = Namespace::create(client.clone(), name).await?;
     workload.pod(PodSpec::new("web").on(name)).await?;
@@ -115,7 +116,7 @@ async fn install_and_drain(
     command
         .envs(environment(&pod)?)
         .env("KUBECONFIG", &account.kubeconfig);
-    let _process = start(command).await?;
+    let process = start(command).await?;
 
     let container = &spec.containers[0];
     for probe in [&container.liveness_probe, &container.readiness_probe] {
@@ -155,7 +156,7 @@ async fn install_and_drain(
     let mut refused = plane.requests(&account)?;
     refused.retain(|request| request.code == 403);
     assert!(refused.is_empty(), "{refused:#?}");
-    Ok(())
+    Ok(process)
 }
 
 /// The container's variables, as a kubelet would resolve them.
