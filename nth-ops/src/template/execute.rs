@@ -14,6 +14,9 @@ const MAX_DEPTH: usize = 100;
 /// For functions that cost more than the size of their arguments.
 const MAX_TIME: Duration = Duration::from_secs(5);
 
+/// How the message for an unknown field starts. That of a function starts with its name.
+pub(super) const UNKNOWN_FIELD: &str = "unknown field";
+
 type Step<T> = Result<T, Fault>;
 
 #[derive(PartialEq)]
@@ -303,7 +306,7 @@ impl Run<'_> {
 }
 
 fn member(of: &Value, name: &str, args: &[Value]) -> Outcome {
-    let unknown = || format!("unknown field {name}");
+    let unknown = || format!("{UNKNOWN_FIELD} {name}");
     match of {
         Value::Time(time) => time.method(name, args),
         Value::Duration(nanos) => time::duration_method(*nanos, name, args),

@@ -69,13 +69,36 @@ pub(super) fn format(at: &Zoned, layout: &str) -> String {
     output
 }
 
-fn calendar(at: &Zoned, layout: &str) -> Option<(usize, String)> {
-    let (element, directive) = ELEMENTS
-        .iter()
+/// The calendar element that `layout` starts with, and its strftime equal.
+pub(super) fn element(layout: &str) -> Option<(&'static str, &'static str)> {
+    let found = ELEMENTS
+        .into_iter()
         .find(|(element, _)| layout.starts_with(element))?;
-    let text = match *element {
-        // "Month" and "Janet" are plain words.
-        "Jan" | "Mon" if layout[3..].starts_with(|c: char| c.is_ascii_lowercase()) => return None,
+    // "Month" and "Janet" are plain words.
+    let is_word = matches!(found.0, "Jan" | "Mon")
+        && layout[3..].starts_with(|c: char| c.is_ascii_lowercase());
+    (!is_word).then_some(found)
+}
+
+/// What follows the `-` or `Z` of the offset that `layout` starts with.
+pub(super) fn offset_shape(layout: &str) -> Option<&'static str> {
+    let rest = layout.strip_prefix(['-', 'Z'])?;
+    ["070000", "07:00:00", "0700", "07:00", "07"]
+        .into_iter()
+        .find(|shape| rest.starts_with(shape))
+}
+
+/// The length of the fraction of a second that `layout` starts with.
+pub(super) fn fraction_length(layout: &str) -> Option<usize> {
+    let rest = layout.strip_prefix(['.', ','])?;
+    let digit = rest.chars().next().filter(|c| matches!(c, '0' | '9'))?;
+    let after = rest.trim_start_matches(digit);
+    (!after.starts_with(|c: char| c.is_ascii_digit())).then_some(layout.len() - after.len())
+}
+
+fn calendar(at: &Zoned, layout: &str) -> Option<(usize, String)> {
+    let (element, directive) = element(layout)?;
+    let text = match element {
         "06" => format!("{:02}", at.year().rem_euclid(100)),
         _ => jiff::fmt::strtime::format(directive, at).ok()?,
     };
@@ -83,10 +106,7 @@ fn calendar(at: &Zoned, layout: &str) -> Option<(usize, String)> {
 }
 
 fn offset(at: &Zoned, layout: &str) -> Option<(usize, String)> {
-    let rest = layout.strip_prefix(['-', 'Z'])?;
-    let shape = ["070000", "07:00:00", "0700", "07:00", "07"]
-        .into_iter()
-        .find(|shape| rest.starts_with(shape))?;
+    let shape = offset_shape(layout)?;
     let seconds = at.offset().seconds();
     if seconds == 0 && layout.starts_with('Z') {
         return Some((shape.len() + 1, "Z".to_owned()));
@@ -104,16 +124,10 @@ fn offset(at: &Zoned, layout: &str) -> Option<(usize, String)> {
 }
 
 fn fraction(at: &Zoned, layout: &str) -> Option<(usize, String)> {
-    let rest = layout.strip_prefix(['.', ','])?;
-    let digit = rest.chars().next().filter(|c| matches!(c, '0' | '9'))?;
-    let after = rest.trim_start_matches(digit);
-    if after.starts_with(|c: char| c.is_ascii_digit()) {
-        return None;
-    }
-    let length = layout.len() - after.len();
+    let length = fraction_length(layout)?;
     let mut text = format!("{}{:09}", &layout[..1], at.subsec_nanosecond());
     text.truncate(length);
-    if digit == '9' {
+    if layout[1..].starts_with('9') {
         text.truncate(
             text.trim_end_matches('0')
                 .trim_end_matches(['.', ','])

@@ -17,6 +17,8 @@ mod fields;
 mod functions;
 mod json;
 mod layout;
+mod layout_parse;
+mod sample;
 #[cfg(test)]
 mod tests;
 mod time;
@@ -65,10 +67,12 @@ pub struct Template {
 }
 
 impl Template {
-    /// Parses `text`, without its BOM and with CRLF read as LF, and tries it on empty fields.
+    /// Parses `text`, without its BOM and with CRLF read as LF, and tries it on empty fields,
+    /// then on filled ones.
     ///
     /// # Errors
-    /// On bad syntax, an unknown function, or a failure of the trial, such as an unknown field.
+    /// On bad syntax, an unknown function, a failure of the first trial, or an unknown field in
+    /// either.
     pub fn parse(name: &str, text: &str) -> Result<Self, TemplateError> {
         let error = |line, column, message| TemplateError {
             name: name.to_owned(),
@@ -109,7 +113,11 @@ impl Template {
             check::list(list, false).map_err(|fault| fault.locate(name, &template.text))?;
         }
         template.render(&Fields::default())?;
-        Ok(template)
+        // Any other failure may be down to the sample's values, which real events do not share.
+        match template.render(&sample::fields()) {
+            Err(error) if error.message.starts_with(execute::UNKNOWN_FIELD) => Err(error),
+            _ => Ok(template),
+        }
     }
 
     /// Fills the template in. Output, memory and work are bounded.

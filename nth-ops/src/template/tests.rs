@@ -161,3 +161,113 @@ fn every_function_is_documented() {
         assert!(manual.contains(&format!("`{name}`")), "{name}");
     }
 }
+
+#[test]
+fn an_unknown_field_in_a_branch_is_refused() {
+    for text in [
+        "{{ if .NodeName }}{{ .NodeNmae }}{{ end }}",
+        "{{ range .Pods }}{{ $.NodeNmae }}{{ end }}",
+        "{{ with .NodeLabels }}{{ $.NodeNmae }}{{ end }}",
+        "{{ if not .Deadline.IsZero }}{{ .NodeNmae }}{{ end }}",
+    ] {
+        let error = Template::parse("test", text).unwrap_err();
+        assert_eq!(error.message, "unknown field NodeNmae", "{text}");
+    }
+}
+
+#[test]
+fn other_failures_on_filled_fields_do_not_refuse_a_template() {
+    for action in ["index .Pods 5", r#"fail "unknown field X""#] {
+        let text = format!("{{{{ if .Pods }}}}{{{{ {action} }}}}{{{{ end }}}}");
+        let template = Template::parse("test", &text).unwrap();
+        assert!(template.render(&super::sample::fields()).is_err(), "{text}");
+    }
+}
+
+#[test]
+fn sha256sum_is_the_hex_digest() {
+    assert_eq!(
+        render(r#"{{ sha256sum "abc" }}"#).unwrap(),
+        "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"
+    );
+}
+
+#[test]
+fn uuids_are_of_version_4_and_differ() {
+    fastrand::seed(1);
+    let shape = "^[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}$";
+    let shape = regex_lite::Regex::new(shape).unwrap();
+    let output = render("{{ range 50 }}{{ uuidv4 }}\n{{ end }}").unwrap();
+    let ids: std::collections::BTreeSet<_> = output.lines().collect();
+    assert_eq!(ids.len(), 50);
+    assert!(ids.iter().all(|id| shape.is_match(id)), "{output}");
+}
+
+#[test]
+fn snakecase_and_kebabcase_split_words() {
+    for (text, snake) in [
+        ("", ""),
+        ("NodeName", "node_name"),
+        ("SPOT_ITN", "spot_itn"),
+        ("ASGLifecycle", "asg_lifecycle"),
+        ("EC2Node", "ec2_node"),
+        ("http5xx", "http_5xx"),
+        ("Wait1m30s", "wait_1m30s"),
+        ("us-east-1a m5.large", "us_east_1a_m5.large"),
+        ("ÉtéÉtat", "été_état"),
+    ] {
+        let output = render(&format!(
+            "{{{{ snakecase {text:?} }}}} {{{{ kebabcase {text:?} }}}}"
+        ));
+        assert_eq!(
+            output.unwrap(),
+            format!("{snake} {}", snake.replace('_', "-"))
+        );
+    }
+}
+
+#[test]
+fn merge_fills_the_first_dict_at_every_depth() {
+    let text = r#"{{ $d := dict "a" 1 "e" "" "n" (dict "x" 1) }}
+        {{- $_ := merge $d (dict "a" 2 "b" 2 "e" 2 "n" (dict "x" 2 "y" 2)) (dict "b" 3) }}{{ $d }}"#;
+    assert_eq!(render(text).unwrap(), "map[a:1 b:2 e:2 n:map[x:1 y:2]]");
+    let itself = r#"{{ $d := dict "a" 1 }}{{ merge $d $d (dict "d" $d) }}"#;
+    assert_eq!(render(itself).unwrap(), "map[a:1 d:map[a:1]]");
+}
+
+#[test]
+fn to_date_reads_layouts_and_gives_the_zero_time_on_a_mismatch() {
+    const RFC_3339: &str = "2006-01-02T15:04:05Z07:00";
+    const ZERO: &str = "0001-01-01 00:00:00 +0000 UTC";
+    for (layout, text, expected) in [
+        ("2006-01-02", "2024-02-29", "2024-02-29 00:00:00 +0000 UTC"),
+        (
+            RFC_3339,
+            "2024-01-31T15:04:05.12Z",
+            "2024-01-31 15:04:05.12 +0000 UTC",
+        ),
+        (
+            RFC_3339,
+            "2024-01-31T15:04:05-05:30",
+            "2024-01-31 20:34:05 +0000 UTC",
+        ),
+        (
+            "Mon Jan _2 06 3:04PM MST",
+            "Fri feb  2 24 1:30PM GMT",
+            "2024-02-02 13:30:00 +0000 UTC",
+        ),
+        (
+            "2006 002 05.000",
+            "2024 060 01.500",
+            "2024-02-29 00:00:01.5 +0000 UTC",
+        ),
+        ("15:04", "09:30", "0000-01-01 09:30:00 +0000 UTC"),
+        ("2006-01-02", "2023-02-29", ZERO),
+        ("2006-01-02", "2024-01-31 x", ZERO),
+        ("Jan", "éé", ZERO),
+        (RFC_3339, "", ZERO),
+    ] {
+        let output = render(&format!("{{{{ (toDate {layout:?} {text:?}).UTC }}}}"));
+        assert_eq!(output.unwrap(), expected, "{text}");
+    }
+}

@@ -5,6 +5,7 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Span, Timestamp, Zoned};
 
 use super::layout::{self, MONTHS, WEEKDAYS};
+use super::layout_parse;
 use super::value::{Outcome, Value};
 
 pub(super) const SECOND: i64 = 1_000_000_000;
@@ -27,6 +28,10 @@ impl Time {
 
     pub fn now() -> Self {
         Self::utc(Timestamp::now())
+    }
+
+    pub fn parse(layout: &str, text: &str) -> Option<Self> {
+        layout_parse::parse(layout, text).map(Self)
     }
 
     pub fn nanos(&self) -> i128 {

@@ -1,5 +1,6 @@
 //! Sprig's list and dict functions.
 
+use std::cell::RefMut;
 use std::collections::BTreeSet;
 
 use crate::template::value::{Map, Outcome, Value};
@@ -49,6 +50,14 @@ functions! {
     "hasKey" [dict, key] => dict.entry(key.text()?)?.is_some();
     "set" [dict, key, value] => change(dict, key.text()?, Some(value.frozen()))?;
     "unset" [dict, key] => change(dict, key.text()?, None)?;
+    "merge" [target, sources @ ..] => {
+        let mut merged = target.map()?;
+        for source in maps(sources)? {
+            fill(&mut merged, source);
+        }
+        *changeable(target)? = merged;
+        target
+    };
     "keys" [dicts @ ..] => maps(dicts)?.into_iter().flat_map(Map::into_keys).collect::<Value>();
     "values" [dict] => dict.map()?.into_values().collect::<Value>();
     "pluck" [key, dicts @ ..] => {
@@ -68,11 +77,28 @@ fn maps(dicts: &[Value]) -> Outcome<Vec<Map>> {
     dicts.iter().map(Value::map).collect()
 }
 
+/// Fills in what `target` lacks or has empty, at every depth.
+fn fill(target: &mut Map, source: Map) {
+    for (key, value) in source {
+        let held = target.entry(key).or_insert(Value::Nil);
+        if !held.is_true() {
+            *held = value.frozen();
+        } else if let (Ok(mut inner), Ok(more)) = (held.map(), value.map()) {
+            fill(&mut inner, more);
+            *held = Value::dict(inner).frozen();
+        }
+    }
+}
+
+fn changeable(target: &Value) -> Outcome<RefMut<'_, Map>> {
+    match target {
+        Value::Dict(dict) if !dict.frozen => Ok(dict.entries.borrow_mut()),
+        _ => Err(target.is_not("a dict that can be changed")),
+    }
+}
+
 fn change(target: &Value, key: &str, value: Option<Value>) -> Outcome {
-    let mut entries = match target {
-        Value::Dict(dict) if !dict.frozen => dict.entries.borrow_mut(),
-        _ => return Err(target.is_not("a dict that can be changed")),
-    };
+    let mut entries = changeable(target)?;
     match value {
         Some(value) => entries.insert(key.to_owned(), value),
         None => entries.remove(key),

@@ -2,6 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use sha2::{Digest, Sha256};
 
 use crate::template::json;
 use crate::template::value::{Outcome, Value, fits};
@@ -27,8 +28,20 @@ functions! {
         Ok(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
         Err(_) => "illegal base64 data".to_owned(),
     };
+    "sha256sum" [text] => hex::encode(Sha256::digest(text.text()?));
+    "uuidv4" [] => uuid_v4();
     "env" [name] => env(name.text()?);
     "expandenv" [text] => expand(text.text()?)?;
+}
+
+fn uuid_v4() -> String {
+    let mut bytes = fastrand::u128(..).to_be_bytes();
+    // The version and the variant.
+    bytes[6] = (bytes[6] & 0x0f) | 0x40;
+    bytes[8] = (bytes[8] & 0x3f) | 0x80;
+    [0..4, 4..6, 6..8, 8..10, 10..16]
+        .map(|group| hex::encode(&bytes[group]))
+        .join("-")
 }
 
 fn env(name: &str) -> String {

@@ -14,6 +14,7 @@ functions! {
     "htmlDateInZone" [at, zone] => in_zone(at, zone.text()?)?.format("2006-01-02");
     "dateModify" | "date_modify" [change, at] => at.time()?.plus(parse_duration(change.text()?).unwrap_or(0))?;
     "mustDateModify" | "must_date_modify" [change, at] => at.time()?.plus(parse_duration(change.text()?).ok_or("invalid duration")?)?;
+    "toDate" [layout, text] => Time::parse(layout.text()?, text.text()?).unwrap_or_else(Time::zero);
     "unixEpoch" [at] => at.time()?.method("Unix", &[])?.to_string();
     "ago" [at] => duration_method(Time::now().since(&in_zone(at, "UTC")?), "Round", &[SECOND.into()])?.to_string();
     "duration" [seconds] => Value::Duration(seconds.to_int().saturating_mul(SECOND)).to_string();

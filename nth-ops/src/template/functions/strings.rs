@@ -6,6 +6,8 @@ functions! {
     "upper" [text] => text.text()?.to_uppercase();
     "lower" [text] => text.text()?.to_lowercase();
     "title" [text] => title(text.text()?);
+    "snakecase" [text] => lower_words(text.text()?, '_');
+    "kebabcase" [text] => lower_words(text.text()?, '-');
     "trim" [text] => text.text()?.trim();
     "trimAll" | "trimall" [set, text] => {
         let set: std::collections::BTreeSet<char> = set.text()?.chars().collect();
@@ -58,6 +60,37 @@ fn title(text: &str) -> String {
             output.extend(c.to_uppercase());
         }
         in_word = c.is_alphanumeric() || c == '_' || !(c.is_ascii() || c.is_whitespace());
+    }
+    output
+}
+
+/// A number starts a word only if lower case follows it: `http_2xx`, but `ec2_node`.
+fn lower_words(text: &str, joint: char) -> String {
+    let mut output = String::new();
+    let (mut previous, mut in_number) = (' ', false);
+    for (at, c) in text.char_indices() {
+        let rest = &text[at + c.len_utf8()..];
+        let starts_word = if c.is_uppercase() {
+            previous.is_alphanumeric()
+                && (!previous.is_uppercase() || rest.starts_with(char::is_lowercase))
+        } else {
+            c.is_numeric()
+                && !in_number
+                && previous.is_alphabetic()
+                && rest
+                    .trim_start_matches(char::is_numeric)
+                    .starts_with(char::is_lowercase)
+        };
+        if starts_word {
+            output.push(joint);
+        }
+        if c == '-' || c == '_' || c.is_whitespace() {
+            output.push(joint);
+        } else {
+            output.extend(c.to_lowercase());
+        }
+        in_number = c.is_numeric() || (in_number && c.is_lowercase());
+        previous = c;
     }
     output
 }
