@@ -132,7 +132,7 @@ pub enum Step {
     PodGone(PodRef),
     /// The pods that cannot leave now, whenever that set changes. Empty when none is held any more.
     Blocked(Vec<Blocker>),
-    /// The drain has run for the node grace period. It goes on.
+    /// The drain has run for the node grace period, or its deadline is seconds away. It goes on.
     Overdue {
         /// For how long it has run.
         after: Duration,

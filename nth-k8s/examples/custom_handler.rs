@@ -48,9 +48,7 @@ async fn main() -> Result<(), BoxError> {
     if let Ok(url) = env::var("INSTANCE_METADATA_URL") {
         metadata.url = url;
     }
-    let mut settings = ClusterSettings::default();
-    settings.kubeconfig = env::var_os("KUBECONFIG").map(Into::into);
-    let cluster = Cluster::connect(settings, &Health::default()).await?;
+    let cluster = Cluster::connect(ClusterSettings::default(), &Health::default()).await?;
     let nodes = Nodes::named(&cluster, env::var("NODE_NAME")?);
     let handler = AfterDrain {
         inner: NodeHandler::new(&cluster, nodes, Default::default(), Default::default()),

@@ -25,9 +25,7 @@ impl Monitor for FileMonitor {
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
-    let mut settings = ClusterSettings::default();
-    settings.kubeconfig = env::var_os("KUBECONFIG").map(Into::into);
-    let cluster = Cluster::connect(settings, &Health::default()).await?;
+    let cluster = Cluster::connect(ClusterSettings::default(), &Health::default()).await?;
     let nodes = Nodes::named(&cluster, env::var("NODE_NAME")?);
     let handler = NodeHandler::new(&cluster, nodes, Default::default(), Default::default());
     Engine::new(Policy::default(), Arc::new(handler))

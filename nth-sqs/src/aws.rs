@@ -58,15 +58,17 @@ impl Aws {
             return Err(Error::InvalidRegion(region));
         }
         check_credentials(&config).await?;
-        // Set only now, or the credential chain would send its STS calls there too.
-        let config = match &settings.endpoint {
-            Some(endpoint) => config.into_builder().endpoint_url(endpoint).build(),
-            None => config,
-        };
-        let (ec2, autoscaling) = (
-            aws_sdk_ec2::Client::new(&config),
-            aws_sdk_autoscaling::Client::new(&config),
-        );
+        let mut sqs = aws_sdk_sqs::config::Builder::from(&config);
+        let mut ec2 = aws_sdk_ec2::config::Builder::from(&config);
+        let mut autoscaling = aws_sdk_autoscaling::config::Builder::from(&config);
+        // Set on each client, so that it beats the SDK's own variables and leaves STS calls alone.
+        if let Some(endpoint) = &settings.endpoint {
+            sqs = sqs.endpoint_url(endpoint);
+            ec2 = ec2.endpoint_url(endpoint);
+            autoscaling = autoscaling.endpoint_url(endpoint);
+        }
+        let ec2 = aws_sdk_ec2::Client::from_conf(ec2.build());
+        let autoscaling = aws_sdk_autoscaling::Client::from_conf(autoscaling.build());
         Ok(Self(Arc::new(Shared {
             instances: Instances::start(
                 ec2.clone(),
@@ -79,7 +81,7 @@ impl Aws {
                 &settings,
                 health.source("AUTOSCALING_API"),
             )),
-            sqs: aws_sdk_sqs::Client::new(&config),
+            sqs: aws_sdk_sqs::Client::from_conf(sqs.build()),
             health: health.clone(),
             settings,
             ec2,

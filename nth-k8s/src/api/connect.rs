@@ -16,8 +16,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ClusterSettings {
-    /// A kubeconfig, or several joined as in `KUBECONFIG`. Without one: the pod's
-    /// service account, or else `~/.kube/config`.
+    /// A kubeconfig, or several joined as in `KUBECONFIG`. Without one: that variable,
+    /// the pod's service account, or else `~/.kube/config`.
     pub kubeconfig: Option<PathBuf>,
     /// The API server's host, with the service account. Default: `KUBERNETES_SERVICE_HOST`.
     pub service_host: Option<String>,
@@ -46,7 +46,11 @@ pub(super) async fn client(settings: &ClusterSettings) -> Result<kube::Client, E
         .service_host
         .clone()
         .or_else(|| variable("KUBERNETES_SERVICE_HOST"));
-    let (origin, config) = match (&settings.kubeconfig, host) {
+    let kubeconfig = settings
+        .kubeconfig
+        .clone()
+        .or_else(|| variable("KUBECONFIG").map(PathBuf::from));
+    let (origin, config) = match (&kubeconfig, host) {
         (Some(paths), _) => (
             format!("the kubeconfig {}", paths.display()),
             from_files(paths).await,

@@ -24,6 +24,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 /// How often a blocked or overdue drain checks that its node is still alive.
 const LIFE_CHECK: Duration = Duration::from_secs(10);
+/// A drain is overdue this long before its deadline, if not sooner.
+const LAST_CALL: Duration = Duration::from_secs(4);
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(120);
 /// Refusals come in bunches, and one report serves a bunch.
 const REPORT_DELAY: Duration = Duration::from_millis(100);
@@ -125,6 +127,17 @@ impl Drain {
             {
                 departure.stage = Stage::NotAsked;
             }
+        }
+        // The report must be out before the instance, and perhaps this process, is gone.
+        let last_call = work.deadline.and_then(|deadline| {
+            Duration::try_from(deadline.duration_since(Timestamp::now())).ok()
+        });
+        if let Some((left, overdue_at)) = last_call
+            .filter(|left| *left > LAST_CALL * 2)
+            .zip(self.overdue_at.as_mut())
+        {
+            *overdue_at = (*overdue_at).min(Instant::now() + (left - LAST_CALL));
+            self.check_at = self.check_at.min(*overdue_at);
         }
         loop {
             // Pods are listed by the node's name, so a newcomer may be on a successor's node.

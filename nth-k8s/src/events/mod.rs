@@ -74,16 +74,19 @@ impl EventRecorder {
                 narrator
                     .events(&item.1)
                     .into_iter()
-                    .map(move |event| (at, event)),
+                    .enumerate()
+                    .map(move |(position, event)| (at, position, event)),
             )
         })
-        .for_each_concurrent(WRITES_AT_ONCE, |(at, event)| self.write(at, event))
+        .for_each_concurrent(WRITES_AT_ONCE, |(at, position, event)| {
+            self.write(at, position, event)
+        })
         .await;
     }
 
-    async fn write(&self, at: Timestamp, event: Event) {
+    async fn write(&self, at: Timestamp, position: usize, event: Event) {
         let (call, mut backoff) = (
-            self.call(at, &event),
+            self.call(at, position, &event),
             Backoff::new(Duration::from_millis(500), Duration::from_secs(5)),
         );
         loop {
@@ -113,7 +116,8 @@ impl EventRecorder {
         }
     }
 
-    fn call(&self, at: Timestamp, event: &Event) -> Call {
+    /// `position` tells apart the Events of one moment.
+    fn call(&self, at: Timestamp, position: usize, event: &Event) -> Call {
         let (namespace, name, object) = match &event.subject {
             Subject::Node { name, uid } => (
                 "default",
@@ -129,11 +133,7 @@ impl EventRecorder {
         object["apiVersion"] = "v1".into();
         // The same for each attempt, so that a retry adds no second Event.
         let stem = name[..name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
-        let name = format!(
-            "{stem}.{:x}.{}",
-            at.as_nanosecond(),
-            event.reason.to_ascii_lowercase()
-        );
+        let name = format!("{stem}.{:x}.{position}", at.as_nanosecond());
         let message = &event.message[..event.message.floor_char_boundary(LONGEST_MESSAGE)];
         let body = json!({
             "metadata": {"name": name, "annotations": event.annotations},

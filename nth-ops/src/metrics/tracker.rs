@@ -71,14 +71,16 @@ impl Tracker {
                 running(&mut self.running, at, work).between_attempts = false;
             }
             Progress::Step { work, step, .. } if !is_launch(work) => self.step(at, work, step),
-            Progress::Failed { work, .. } if !is_launch(work) => {
+            Progress::Failed { work, failures, .. } if !is_launch(work) => {
                 let state = running(&mut self.running, at, work);
                 (state.between_attempts, state.is_blocked) = (true, false);
-                self.actions.count(
-                    action_name(work).unwrap_or(PRE_DRAIN),
-                    false,
-                    &state.subject,
-                );
+                if counts(*failures) {
+                    self.actions.count(
+                        action_name(work).unwrap_or(PRE_DRAIN),
+                        false,
+                        &state.subject,
+                    );
+                }
             }
             Progress::Finished { work, outcome, .. } if !is_launch(work) => {
                 self.finished(at, work, *outcome)
@@ -105,7 +107,11 @@ impl Tracker {
                 subject.node.clone_from(node);
                 self.actions.count(UNCORDON, true, &subject);
             }
-            Progress::RestoreFailed { instance_id, .. } => {
+            Progress::RestoreFailed {
+                instance_id,
+                failures,
+                ..
+            } if counts(*failures) => {
                 self.actions
                     .count(UNCORDON, false, &self.subject(instance_id));
             }
@@ -223,6 +229,11 @@ fn running<'a>(
         state.subject.event_id.clone_from(&event.id);
     }
     state
+}
+
+/// Retries come far faster than the incumbent's, so counting each would trip alerts on a blip.
+fn counts(failures: u32) -> bool {
+    failures % 10 == 1
 }
 
 fn is_launch(work: &Work) -> bool {

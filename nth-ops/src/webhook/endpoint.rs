@@ -102,6 +102,15 @@ impl Endpoint {
         let builder = Client::builder()
             .no_proxy()
             .referer(false)
+            // Any other redirect would turn the POST into a GET with no body, and pass for success.
+            .redirect(reqwest::redirect::Policy::custom(|attempt| {
+                let keeps_body = matches!(attempt.status().as_u16(), 307 | 308);
+                if keeps_body && attempt.previous().len() < 10 {
+                    attempt.follow()
+                } else {
+                    attempt.stop()
+                }
+            }))
             .user_agent(concat!("nth/", env!("CARGO_PKG_VERSION")))
             .timeout(TIMEOUT)
             .pool_idle_timeout(Duration::from_secs(1));

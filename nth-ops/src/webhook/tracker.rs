@@ -150,6 +150,11 @@ impl Tracker {
     }
 
     fn finish(&mut self, at: Timestamp, work: &Work, outcome: Outcome) -> Vec<Notice> {
+        if outcome == Outcome::NodeAbsent {
+            // The node may yet register, and its drain should then have the event's one notification.
+            self.instance(at, &work.instance_id).working = false;
+            return Vec::new();
+        }
         let phase = match (outcome, work.action) {
             (Outcome::Done, Action::Drain) => Phase::Drained,
             (Outcome::NodeLost, _) => Phase::Failed,

@@ -47,6 +47,7 @@ fn reasons(events: &[Event]) -> Vec<&str> {
 async fn the_agent_tells_of_a_blocked_drain_and_its_undoing() -> Result<()> {
     let scene = Scene::with_role("events", Role::incumbent().with_events()).await?;
     scene.run_guarded("app").await?;
+    scene.run_guarded("twin").await?;
     let _agent = scene.agent(EVENTS).await?;
 
     scene.imds.set_maintenance(&[Maintenance::new(
@@ -55,7 +56,18 @@ async fn the_agent_tells_of_a_blocked_drain_and_its_undoing() -> Result<()> {
         Timestamp::now(),
     )]);
     events_until(&scene, "DrainBlocked").await?;
+    scene.wait_until_refused("twin").await?;
+    wait::until("an Event for each blocked pod", async || {
+        let events = events_until(&scene, "DrainBlocked").await?;
+        Ok(reasons(&events)
+            .iter()
+            .filter(|reason| **reason == "DrainBlocked")
+            .count()
+            == 2)
+    })
+    .await?;
     scene.release("app").await?;
+    scene.release("twin").await?;
     events_until(&scene, "CordonAndDrain").await?;
     scene.imds.set_maintenance(&[]);
     let events = events_until(&scene, "Uncordon").await?;
@@ -64,6 +76,7 @@ async fn the_agent_tells_of_a_blocked_drain_and_its_undoing() -> Result<()> {
         reasons(&events),
         [
             "CordonAndDrain",
+            "DrainBlocked",
             "DrainBlocked",
             "PreDrain",
             "ScheduledEvent",
@@ -85,25 +98,19 @@ async fn the_agent_tells_of_a_blocked_drain_and_its_undoing() -> Result<()> {
             Some(&scene.name)
         );
     }
-    let blocked = events
-        .iter()
-        .find(|event| event.type_.as_deref() == Some("Warning"))
-        .unwrap();
+    let mut messages = events.iter().filter_map(|event| event.message.as_ref());
     assert!(
-        blocked
-            .message
-            .as_ref()
-            .unwrap()
-            .contains("events/app cannot leave yet")
+        messages
+            .any(|text| text.contains("events/app cannot leave yet")
+                && text.contains("(budget app)"))
     );
-    assert!(blocked.message.as_ref().unwrap().contains("(budget app)"));
     let on_pods = scene
         .namespace
         .api::<Event>()
         .list(&ListParams::default().fields("reason=PodEviction"))
         .await?
         .items;
-    assert_eq!(on_pods.len(), 1);
+    assert_eq!(on_pods.len(), 2);
     assert_eq!(
         (
             &*on_pods[0].annotations()["node"],

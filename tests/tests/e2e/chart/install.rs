@@ -50,7 +50,6 @@ async fn both_modes_install_under_restricted_pod_security_and_drain() -> Result<
         "enableSqsTerminationDraining": true,
         "queueURL": aws.queue_url(),
         "awsEndpoint": aws.url(),
-        "extraEnv": [{"name": "AWS_ENDPOINT_URL", "value": aws.url()}],
         "awsRegion": aws::REGION,
         "replicas": 2,
         "podDisruptionBudget": {"maxUnavailable": 2},
