@@ -39,6 +39,20 @@ impl Role {
             .allow("policy", "poddisruptionbudgets", &["get", "list", "watch"])
     }
 
+    /// [`Role::watching`], and all that the drain strategies and policies can use.
+    pub fn strategies() -> Self {
+        Self::watching()
+            .allow("apps", "deployments", &["get"])
+            .allow("apps", "replicasets", &["get"])
+            .allow("apps", "statefulsets", &["get"])
+            .allow("", "pods", &["patch", "delete"])
+            .allow("", "services", &["list"])
+            .allow("networking.k8s.io", "networkpolicies", &["list"])
+            .allow("", "persistentvolumeclaims", &["get"])
+            .allow("storage.k8s.io", "volumeattachments", &["list", "watch"])
+            .allow("", "nodes", &["delete"])
+    }
+
     /// Adds what that chart grants with `emitKubernetesEvents`.
     #[must_use]
     pub fn with_events(self) -> Self {
