@@ -9,6 +9,8 @@ mod events;
 mod image;
 mod imds_client;
 mod monitoring;
+mod policy;
 mod queue;
 mod scene;
+mod strategies;
 mod testbed;
