@@ -132,6 +132,14 @@ pub enum Step {
     PodGone(PodRef),
     /// The pods that cannot leave now, whenever that set changes. Empty when none is held any more.
     Blocked(Vec<Blocker>),
+    /// The pods that wait by design, as for a replacement, whenever that set changes.
+    Waiting(Vec<Blocker>),
+    /// A pod was released from its ReplicaSet, and serves on while a replacement starts.
+    PodReleased(PodRef),
+    /// A released pod was given back to its ReplicaSet.
+    PodReturned(PodRef),
+    /// Something for the log, such as why a strategy does not apply. It may hold outside text.
+    Note(String),
     /// The drain has run for the node grace period, or its deadline is seconds away. It goes on.
     Overdue {
         /// For how long it has run.
@@ -185,6 +193,8 @@ impl fmt::Display for PodRef {
 pub enum PodExit {
     /// Through the Eviction API, which honours disruption budgets.
     Evicted,
+    /// By deletion, past its disruption budget, because the deadline was near.
+    Deleted,
     /// Not at all: this is a dry run.
     DryRun,
 }

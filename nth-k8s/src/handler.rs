@@ -1,9 +1,9 @@
 //! The steps taken on a node, in their one order: find, mark, drain, record.
 
 use crate::{
-    Cluster, DrainSettings, Error, MarkSettings, Nodes,
+    Cluster, DrainSettings, Error, MarkSettings, Nodes, OnStopped,
     api::Priority,
-    drain::{Drain, Drainer, Ending},
+    drain::{Drain, Drainer, Ending, release},
     marks::{Draft, Marker, Record, out_of_service},
     model::Node,
 };
@@ -76,6 +76,19 @@ impl NodeHandler {
             if marked_for.replace(work.action) != Some(work.action) {
                 job.report(Step::Marked(work.action));
             }
+            if work.action == Action::Drain && is_powered_off(&work) {
+                match self.marker.settings.on_stopped {
+                    OnStopped::Nothing => {}
+                    OnStopped::Taint => node = self.take_out_of_service(node, job).await?,
+                    OnStopped::DeleteNode => {
+                        self.nodes.delete(&node).await?;
+                        job.report(Step::Note(
+                            "Deleting the Node, as its instance is powered off".into(),
+                        ));
+                        return Ok(Outcome::Done);
+                    }
+                }
+            }
             let outcome = if work.action == Action::Drain {
                 let drain =
                     drain.get_or_insert_with(|| Drain::new(self.drainer.clone(), &node, &work));
@@ -84,25 +97,27 @@ impl NodeHandler {
                     Ending::Finished(outcome) => outcome,
                 }
             } else {
-                self.drainer.report_staying(&node, job).await;
+                drop(drain.take());
+                self.drainer.leave_pods(&node, job).await;
                 Outcome::Done
             };
             if self.marker.settings.out_of_service
                 && work.action == Action::Drain
                 && outcome == Outcome::Done
             {
-                let shared_job = &*job;
-                let tainted = self
-                    .marker
-                    .add(node.clone(), &out_of_service(), |step| {
-                        shared_job.report(step)
-                    })
-                    .await?;
-                node = tainted.unwrap_or(node);
+                node = self.take_out_of_service(node, job).await?;
             }
             self.finish(node, &work).await?;
             return Ok(outcome);
         }
+    }
+
+    async fn take_out_of_service(&self, node: Arc<Node>, job: &Job) -> Result<Arc<Node>, Error> {
+        let tainted = self
+            .marker
+            .add(node.clone(), &out_of_service(), |step| job.report(step))
+            .await?;
+        Ok(tainted.unwrap_or(node))
     }
 
     /// An instance that ran on in its warm pool has not rebooted; only its launch shows that it is back.
@@ -144,6 +159,13 @@ impl NodeHandler {
             .await
             .map(drop)
     }
+}
+
+fn is_powered_off(work: &Work) -> bool {
+    let mut events = work.events.iter().map(|(record, _)| &record.event);
+    events.any(|event| {
+        event.kind == Kind::StateChange && matches!(&*event.state, "stopped" | "terminated")
+    })
 }
 
 #[async_trait]
@@ -197,6 +219,9 @@ impl Handler for NodeHandler {
         let Some(node) = self.nodes.find_marked(&undo.instance_id).await? else {
             return Ok(None);
         };
+        if undo.may_uncordon {
+            release::sweep(&self.nodes.cluster, Some(&node.name), |_| true).await?;
+        }
         // Only the metadata service goes on listing an event that is over.
         let remember_ignored = self.nodes.is_named();
         let mut restored = false;

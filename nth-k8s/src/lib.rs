@@ -4,6 +4,7 @@
 //! - [`Nodes`] finds an instance's node.
 //! - [`NodeHandler`] is the [`nth_core::Handler`]: it marks, drains and restores nodes.
 //! - [`EventRecorder`] writes the engine's progress as Kubernetes Events.
+//! - [`UnschedulableBrake`] holds routine drains back while the cluster is full.
 //! - [`Recovery`] is the [`nth_core::Monitor`] that resumes what an earlier process recorded.
 //!
 //! ```no_run
@@ -23,6 +24,7 @@
 //! ```
 
 mod api;
+mod brake;
 mod drain;
 mod error;
 mod events;
@@ -34,11 +36,12 @@ mod recovery;
 mod selector;
 
 pub use api::{Cluster, ClusterSettings};
-pub use drain::DrainSettings;
+pub use brake::UnschedulableBrake;
+pub use drain::{DrainSettings, Strategy, UnknownStrategy};
 pub use error::Error;
 pub use events::{EventRecorder, EventSettings};
 pub use handler::NodeHandler;
-pub use marks::{MarkSettings, TaintEffect};
+pub use marks::{MarkSettings, OnStopped, TaintEffect};
 pub use nodes::Nodes;
 pub use recovery::Recovery;
 pub use selector::{InvalidSelector, Selector};

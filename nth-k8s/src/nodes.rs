@@ -112,6 +112,20 @@ impl Nodes {
             .is_some_and(|current| current.uid == node.uid))
     }
 
+    pub(crate) async fn delete(&self, node: &Node) -> Result<(), Error> {
+        if self.cluster.is_dry_run() {
+            return Ok(());
+        }
+        let options = serde_json::json!({ "preconditions": { "uid": node.uid } });
+        let call = Call::write(
+            "delete nodes",
+            http::Method::DELETE,
+            node_path(&node.name),
+            &options,
+        );
+        found(self.cluster.send(&call, Priority::Mark).await).map(drop)
+    }
+
     /// The index's copy of the node, if that is the later one.
     pub(crate) fn latest(&self, node: Arc<Node>) -> Arc<Node> {
         let Scope::Indexed(index) = &self.scope else {

@@ -2,6 +2,7 @@
 
 use crate::{
     Error, Nodes,
+    drain::release,
     marks::{Entry, Record},
     model::Node,
     nodes::wait_for_change,
@@ -9,7 +10,11 @@ use crate::{
 use async_trait::async_trait;
 use jiff::Timestamp;
 use nth_core::{BoxError, Kind, Monitor, Sink};
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 /// Time for metadata to withdraw an event that was cancelled while no process ran.
 const ONE_METADATA_POLL: Duration = Duration::from_millis(2500);
@@ -34,6 +39,33 @@ impl Recovery {
     pub fn booted_at(mut self, time: Timestamp) -> Self {
         self.booted_at = Some(time);
         self
+    }
+
+    /// Gives back the pods that an earlier process released and that no drain will see to.
+    async fn sweep(&self, recorded: &[Arc<Node>], began: Timestamp) -> Result<(), Error> {
+        let is_draining = |node: &&Arc<Node>| {
+            Record::of(node)
+                .events
+                .iter()
+                .any(|entry| entry.holds_marks() && !entry.done)
+        };
+        let draining: HashSet<_> = recorded
+            .iter()
+            .filter(is_draining)
+            .map(|node| &node.name)
+            .collect();
+        let only_node = recorded
+            .first()
+            .filter(|_| self.nodes.is_named())
+            .map(|node| &*node.name);
+        release::sweep(&self.nodes.cluster, only_node, |pod| {
+            !draining.contains(&pod.node)
+                && pod
+                    .released
+                    .as_ref()
+                    .is_some_and(|release| release.at < began)
+        })
+        .await
     }
 
     async fn review(&self, node: &Node, resume: bool, sink: &Sink) {
@@ -90,6 +122,7 @@ impl Monitor for Recovery {
 
     async fn run(&self, sink: Sink) -> Result<(), BoxError> {
         let mut changes = self.nodes.changes(Node::RECORDED);
+        let (began, mut swept) = (Timestamp::now(), false);
         let mut reviewed = None::<HashMap<Arc<str>, u64>>;
         loop {
             let (nodes, next_look) = match self.nodes.recorded().await {
@@ -130,6 +163,17 @@ impl Monitor for Recovery {
                     tokio::time::sleep(ONE_METADATA_POLL).await;
                 }
                 sink.recovered().await;
+            }
+            if !swept {
+                swept = self
+                    .sweep(&nodes, began)
+                    .await
+                    .inspect_err(|error| sink.health().failed(error))
+                    .is_ok();
+            }
+            if !swept {
+                tokio::time::sleep(Duration::from_secs(3)).await;
+                continue;
             }
             if self.nodes.is_named() {
                 return Ok(());

@@ -1,7 +1,7 @@
 //! Label selectors, in their text form and their API form.
 
 use serde::Deserialize;
-use std::{collections::BTreeMap, str::FromStr};
+use std::{collections::BTreeMap, fmt, str::FromStr};
 
 /// A label selector such as `app=web,tier notin (db,cache),!legacy`. The default matches everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -65,8 +65,46 @@ impl Selector {
         })
     }
 
+    /// Whether it would treat an object with these labels otherwise if it lost the label `key`.
+    pub(crate) fn depends_on(&self, key: &str, labels: &BTreeMap<String, String>) -> bool {
+        let mut without = labels.clone();
+        without.remove(key);
+        self.matches(labels) != self.matches(&without)
+    }
+
+    pub(crate) fn mentions(&self, key: &str) -> bool {
+        self.0.iter().any(|requirement| requirement.key == key)
+    }
+
+    /// Selects objects that have all these labels, as a Service does.
+    pub(crate) fn of_labels(match_labels: BTreeMap<String, String>) -> Self {
+        ApiSelector {
+            match_labels,
+            match_expressions: Vec::new(),
+        }
+        .into()
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let terms = self.0.iter().map(
+            |Requirement {
+                 key,
+                 operator,
+                 values,
+             }| match operator {
+                Operator::In => format!("{key} in ({})", values.join(",")),
+                Operator::NotIn => format!("{key} notin ({})", values.join(",")),
+                Operator::Exists => key.clone(),
+                Operator::DoesNotExist => format!("!{key}"),
+            },
+        );
+        f.write_str(&terms.collect::<Vec<_>>().join(","))
     }
 }
 

@@ -31,7 +31,10 @@ pub(crate) async fn screen(aws: &Aws, notice: &mut Notice) -> Verdict {
     let (event, mut backoff) = (&notice.event, backoff());
     let expects_no_node = notice.warm_pool == WarmPool::Leaving && event.kind != Kind::Launch;
     let instance = loop {
-        let lookup = aws.0.instances.get(&event.instance_id, is_stop(notice));
+        let lookup = aws.0.instances.get(
+            &event.instance_id,
+            is_stop(notice) || event.kind == Kind::StateChange,
+        );
         let answer = match aws.0.settings.managed_tag {
             Some(_) => lookup.await,
             None => match timeout(DETAIL_PATIENCE, lookup).await {
@@ -55,6 +58,12 @@ pub(crate) async fn screen(aws: &Aws, notice: &mut Notice) -> Verdict {
         }
     };
     let verdict = judge(notice, &instance, expects_no_node);
+    if notice.event.kind == Kind::StateChange
+        && matches!(instance.state, Some(State::Pending | State::Running))
+    {
+        // What is done to a powered-off node would harm this one.
+        notice.event.state.clear();
+    }
     let details = &mut notice.event.instance;
     let announced = std::mem::replace(details, instance.details.clone());
     if details.account_id.is_empty() {

@@ -28,6 +28,11 @@ impl Arrivals {
             return;
         };
         self.unchecked |= pods.iter().any(|pod| !before.contains(&pod.uid));
+        // A DaemonSet puts back each pod that is evicted, by design.
+        let daemons = pods
+            .iter()
+            .filter(|pod| pod.owner == OwnerKind::DaemonSet && !before.contains(&pod.uid));
+        self.returning.extend(daemons.map(|pod| pod.uid.clone()));
         let replaceable =
             |pod: &&Arc<Pod>| !matches!(pod.owner, OwnerKind::None | OwnerKind::DaemonSet);
         for pod in pods

@@ -1,58 +1,30 @@
 //! Moves pods off a node: a pure planner, and an executor that carries its plan out.
 
 mod arrivals;
-mod eviction;
+mod departures;
 mod executor;
 mod gate;
-mod planner;
+mod overdue;
+pub(crate) mod planner;
+pub(crate) mod release;
+mod request;
+mod settings;
+mod tracker;
+mod volumes;
+pub(crate) mod workload;
 
 pub(crate) use executor::{Drain, Ending};
+pub use settings::{DrainSettings, Strategy, UnknownStrategy};
 
 use crate::{
-    Cluster, Nodes, Selector,
+    Cluster, Nodes,
     api::{Call, Feed, Mirror, Mirrors, Priority},
-    model::{Node, Pod},
+    model::{Attachment, Node, Pod},
 };
 use gate::Gates;
 use nth_core::{Job, Step, error_chain};
-use std::{sync::Arc, time::Duration};
-
-/// Which pods a drain moves, and how.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct DrainSettings {
-    /// Leave DaemonSet pods alone. If false, one on the node fails the drain. Default: true.
-    pub ignore_daemon_sets: bool,
-    /// Evict pods with an `emptyDir`. If false, one on the node fails the drain. Default: true.
-    pub delete_local_data: bool,
-    /// Caps each pod's grace period, at no less than a second. Default: the pod's own.
-    pub pod_grace_period: Option<Duration>,
-    /// A drain that takes longer is reported as overdue, and goes on. Zero: never. Default: 120 s.
-    pub node_grace_period: Duration,
-    /// Only pods that match are moved.
-    pub pod_selector: Selector,
-    /// The name of the pod that this process runs in, which is left alone.
-    pub own_pod: Option<String>,
-    /// That pod's namespace. Without it the name matches in any.
-    pub own_namespace: Option<String>,
-    /// Trust the API server's cache that a node is empty, without a consistent read.
-    pub use_apiserver_cache: bool,
-}
-
-impl Default for DrainSettings {
-    fn default() -> Self {
-        Self {
-            ignore_daemon_sets: true,
-            delete_local_data: true,
-            pod_grace_period: None,
-            node_grace_period: Duration::from_secs(120),
-            pod_selector: Selector::default(),
-            own_pod: None,
-            own_namespace: None,
-            use_apiserver_cache: false,
-        }
-    }
-}
+use std::sync::Arc;
+use tracker::Trackers;
 
 /// What all drains share.
 pub(crate) struct Drainer {
@@ -62,27 +34,30 @@ pub(crate) struct Drainer {
     /// One watch serves any number of drains, and spares each its first list.
     all_pods: Option<Arc<Mirror<Pod>>>,
     some_pods: Mirrors<Pod>,
+    attachments: Mirrors<Attachment>,
     gates: Gates,
+    trackers: Trackers,
 }
 
-fn list_pods() -> Call {
+pub(crate) fn list_pods() -> Call {
     Call::get("list pods", "/api/v1/pods")
 }
 
-fn list_pods_on(node: &str) -> Call {
+pub(crate) fn list_pods_on(node: &str) -> Call {
     list_pods().query("fieldSelector", format!("spec.nodeName={node}"))
 }
 
 impl Drainer {
     pub fn new(cluster: &Cluster, nodes: Nodes, settings: DrainSettings) -> Self {
-        let all_pods = (!nodes.is_named()).then(|| Mirror::start(cluster, list_pods()));
         Self {
+            all_pods: (!nodes.is_named()).then(|| Mirror::start(cluster, list_pods())),
             cluster: cluster.clone(),
             nodes,
             settings,
-            all_pods,
             some_pods: Mirrors::default(),
+            attachments: Mirrors::default(),
             gates: Gates::default(),
+            trackers: Trackers::default(),
         }
     }
 
@@ -95,19 +70,26 @@ impl Drainer {
         Feed::new(&self.cluster, mirror, group.clone(), list, priority)
     }
 
-    /// Names the pods on a node that is not drained. A failure here fails no work.
-    pub async fn report_staying(&self, node: &Node, job: &Job) {
-        match self
-            .cluster
-            .list_cached(&list_pods_on(&node.name), Priority::Routine)
-            .await
-        {
-            Ok(pods) => job.report(pods_found(pods.items.iter().map(|pod| (pod, true)))),
-            Err(error) => tracing::warn!(
+    /// For a node that is not drained: names its pods, and gives back any that a drain had
+    /// released. A failure here fails no work.
+    pub async fn leave_pods(&self, node: &Node, job: &Job) {
+        let leaving = async {
+            let pods = self
+                .cluster
+                .list_cached::<Pod>(&list_pods_on(&node.name), Priority::Routine)
+                .await?;
+            job.report(pods_found(pods.items.iter().map(|pod| (pod, true))));
+            if pods.items.iter().any(|pod| pod.released.is_some()) {
+                release::sweep(&self.cluster, Some(&node.name), |_| true).await?;
+            }
+            Ok::<_, crate::Error>(())
+        };
+        if let Err(error) = leaving.await {
+            tracing::warn!(
                 node_name = &*node.name,
                 error = error_chain(&error),
-                "Cannot name the pods that stay"
-            ),
+                "Cannot see to the pods that stay"
+            );
         }
     }
 }

@@ -49,7 +49,8 @@ impl Story {
                 name: self.node_name.clone(),
                 uid: self.node_uid.clone(),
             },
-            is_warning: reason.ends_with("Error") || reason == "DrainBlocked",
+            is_warning: reason.ends_with("Error")
+                || matches!(reason, "DrainBlocked" | "PodDeletedAtDeadline"),
             reason,
             message: message.into(),
             annotations: self.annotations.clone(),
@@ -125,6 +126,15 @@ impl Story {
                 leaving
                     .filter_map(|pod| self.pod_event(pod, "PodEviction", message.clone()))
                     .collect()
+            }
+            Step::PodLeaving {
+                pod,
+                exit: nth_core::PodExit::Deleted,
+            } => {
+                let message = format!(
+                    "Pod {pod} was deleted in spite of its disruption budget, so that it can stop before the deadline"
+                );
+                Vec::from_iter(self.once(&pod.uid, "PodDeletedAtDeadline", message))
             }
             Step::Blocked(blockers) => blockers
                 .iter()

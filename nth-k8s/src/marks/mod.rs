@@ -35,6 +35,21 @@ pub struct MarkSettings {
     /// After a drain that succeeded, add the out-of-service taint. Kubernetes then force-deletes
     /// the remaining pods and detaches their volumes, even though the node may still run.
     pub out_of_service: bool,
+    /// What is done to the Node once EC2 reports its instance stopped or terminated.
+    pub on_stopped: OnStopped,
+}
+
+/// Ways to let a dead node's stateful pods restart elsewhere at once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnStopped {
+    /// Leave that to Kubernetes.
+    #[default]
+    Nothing,
+    /// Add the out-of-service taint.
+    Taint,
+    /// Delete the Node.
+    DeleteNode,
 }
 
 /// What a taint does to pods that do not tolerate it.

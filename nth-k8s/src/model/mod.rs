@@ -1,14 +1,17 @@
 //! Kubernetes objects, cut down to the fields that nth needs so that a large cluster fits in little memory.
 
+mod attachment;
 mod budget;
 mod node;
 mod pod;
+mod pod_json;
 
+pub(crate) use attachment::Attachment;
 pub(crate) use budget::Budget;
 pub(crate) use node::{Node, Taint};
 #[cfg(test)]
 pub(crate) use pod::Phase;
-pub(crate) use pod::{OwnerKind, Pod};
+pub(crate) use pod::{OwnerKind, Pod, Release, TEMPLATE_HASH};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer};
@@ -66,6 +69,7 @@ struct Meta<A: Default> {
     labels: Labels,
     annotations: A,
     owner_references: Vec<OwnerReference>,
+    creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<Timestamp>,
 }
 
@@ -87,6 +91,7 @@ struct Condition {
     #[serde(rename = "type")]
     kind: String,
     status: String,
+    reason: String,
     last_transition_time: Option<Timestamp>,
 }
 

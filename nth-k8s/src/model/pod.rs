@@ -1,13 +1,16 @@
 //! A Pod.
 
-use super::{Condition, Labels, Meta, OwnerReference, ready_since};
-use crate::api::{Interner, Mirrored};
+use super::{Labels, pod_json::ApiPod};
+use crate::{
+    Strategy,
+    api::{Interner, Mirrored},
+};
 use jiff::Timestamp;
 use nth_core::PodRef;
-use serde::{Deserialize, de::IgnoredAny};
+use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
-const DEFAULT_GRACE_SECONDS: u32 = 30;
+pub(crate) const TEMPLATE_HASH: &str = "pod-template-hash";
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(from = "ApiPod")]
@@ -21,6 +24,22 @@ pub(crate) struct Pod {
     pub labels: Labels,
     pub owner: OwnerKind,
     pub owner_name: Arc<str>,
+    /// `namespace/resource/name` of its Deployment, ReplicaSet or StatefulSet; else empty.
+    pub workload: Arc<str>,
+    /// In Unix seconds.
+    pub created: i64,
+    /// Set while it is out of its ReplicaSet.
+    pub released: Option<Box<Release>>,
+    pub strategy: Option<Strategy>,
+    pub skip: bool,
+    pub let_finish: bool,
+    pub is_critical: bool,
+    /// The scheduler has found no node for it.
+    pub is_unschedulable: bool,
+    /// The names of its PersistentVolumeClaims.
+    pub claims: Box<[Arc<str>]>,
+    /// It mounts a disk directly that attaches to one node at a time.
+    pub has_inline_disk: bool,
     pub phase: Phase,
     pub ready: bool,
     /// When its grace period ends, once it has been told to stop.
@@ -50,7 +69,27 @@ pub(crate) enum Phase {
     Unknown,
 }
 
+/// The annotation on a released pod: all that is needed to give it back. Every later release must read it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Release {
+    pub version: u32,
+    pub hash: String,
+    pub replica_set: String,
+    pub deployment: String,
+    pub at: Timestamp,
+}
+
 impl Pod {
+    pub fn is_serving(&self) -> bool {
+        self.ready && self.deletion.is_none() && !self.is_finished()
+    }
+
+    /// The resource and name of its workload.
+    pub fn workload_parts(&self) -> Option<(&str, &str)> {
+        self.workload.split_once('/')?.1.split_once('/')
+    }
+
     pub fn is_finished(&self) -> bool {
         matches!(self.phase, Phase::Succeeded | Phase::Failed)
     }
@@ -85,6 +124,7 @@ impl Mirrored for Pod {
 
     fn groups(&self) -> impl Iterator<Item = &Arc<str>> {
         std::iter::once(&self.node)
+            .chain(Some(&self.workload).filter(|workload| !workload.is_empty()))
     }
 
     fn intern(&mut self, interner: &mut Interner) {
@@ -92,103 +132,10 @@ impl Mirrored for Pod {
             &mut self.namespace,
             &mut self.node,
             &mut self.owner_name,
+            &mut self.workload,
             &mut self.labels.0,
         ] {
             interner.share(text);
-        }
-    }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ApiPod {
-    metadata: Meta<Annotations>,
-    spec: Spec,
-    status: Status,
-}
-
-#[derive(Default, Deserialize)]
-struct Annotations {
-    #[serde(rename = "kubernetes.io/config.mirror")]
-    mirror: Option<IgnoredAny>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Spec {
-    node_name: Arc<str>,
-    termination_grace_period_seconds: Option<i64>,
-    volumes: Vec<Volume>,
-    tolerations: Vec<Toleration>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Toleration {
-    key: String,
-    effect: String,
-}
-
-impl Toleration {
-    fn covers_cordon(&self) -> bool {
-        matches!(&*self.key, "" | "node.kubernetes.io/unschedulable")
-            && matches!(&*self.effect, "" | "NoSchedule")
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Volume {
-    empty_dir: Option<IgnoredAny>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Status {
-    phase: Phase,
-    conditions: Vec<Condition>,
-}
-
-fn owner_kind(owner: &OwnerReference) -> OwnerKind {
-    match (owner.api_version.as_str(), owner.kind.as_str()) {
-        ("apps/v1", "DaemonSet") => OwnerKind::DaemonSet,
-        _ => OwnerKind::Other,
-    }
-}
-
-impl From<ApiPod> for Pod {
-    fn from(
-        ApiPod {
-            metadata,
-            spec,
-            status,
-        }: ApiPod,
-    ) -> Self {
-        let controller = metadata
-            .owner_references
-            .iter()
-            .find(|owner| owner.controller);
-        let grace = spec
-            .termination_grace_period_seconds
-            .map(|seconds| seconds.clamp(0, u32::MAX.into()) as u32);
-        Self {
-            owner: controller.map_or(OwnerKind::None, owner_kind),
-            owner_name: controller
-                .map(|owner| owner.name.clone())
-                .unwrap_or_default(),
-            tolerates_cordon: spec.tolerations.iter().any(Toleration::covers_cordon),
-            namespace: metadata.namespace,
-            name: metadata.name,
-            uid: metadata.uid,
-            version: metadata.resource_version.0,
-            node: spec.node_name,
-            labels: metadata.labels,
-            phase: status.phase,
-            ready: ready_since(&status.conditions).is_some(),
-            deletion: metadata.deletion_timestamp,
-            grace_seconds: grace.unwrap_or(DEFAULT_GRACE_SECONDS),
-            is_mirror: metadata.annotations.mirror.is_some(),
-            has_empty_dir: spec.volumes.iter().any(|volume| volume.empty_dir.is_some()),
         }
     }
 }

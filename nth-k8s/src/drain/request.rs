@@ -1,46 +1,82 @@
-//! Evicts one pod, for as long as that takes.
+//! Makes one request about one pod, for as long as that takes.
 
-use super::{Drainer, gate::Gate};
+use super::{Drainer, gate::Gate, planner::Move, release};
 use crate::{
     Error,
     api::{Call, Priority},
     model::Pod,
 };
 use http::Method;
-use nth_core::{Backoff, Blocker, PodExit};
-use serde_json::json;
+use nth_core::{Backoff, Blocker};
+use serde_json::{Value, json};
 use std::{sync::Arc, time::Duration};
 use tokio::sync::mpsc;
 
-/// What an eviction tells its drain.
+/// What a request tells its drain.
 pub(super) enum News {
     /// It was refused and will be tried again. An outage gives no blocker: the source's health covers that.
-    Refused(Option<Blocker>),
-    /// It is over: the pod was asked to leave, or is leaving or gone by other means.
-    Over(Option<PodExit>),
+    Refused {
+        blocker: Option<Blocker>,
+        by_budget: bool,
+    },
+    Accepted(Move),
+    /// The pod is leaving or gone by other means.
+    Moot,
+    /// The pod may not be patched, for this reason.
+    Forbidden(String),
 }
 
-pub(super) struct Eviction {
+pub(super) struct Request {
     pub drainer: Arc<Drainer>,
     pub pod: Arc<Pod>,
-    pub grace_seconds: Option<u32>,
+    pub what: Move,
     pub priority: Priority,
     pub news: mpsc::Sender<(Arc<str>, News)>,
 }
 
-impl Eviction {
+/// The UID keeps a StatefulSet pod's namesake on another node from being hit.
+fn delete_options(pod: &Pod, grace_seconds: Option<u32>) -> Value {
+    json!({ "preconditions": { "uid": pod.uid }, "gracePeriodSeconds": grace_seconds })
+}
+
+pub(super) fn evict(pod: &Pod, grace_seconds: Option<u32>) -> Call {
+    let eviction = json!({
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": { "name": pod.name, "namespace": pod.namespace },
+        "deleteOptions": delete_options(pod, grace_seconds),
+    });
+    Call::write(
+        "create pods/eviction",
+        Method::POST,
+        format!("{}/eviction", pod.path()),
+        &eviction,
+    )
+}
+
+impl Request {
     pub async fn run(self) {
         let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(3));
         let mut gate = None::<Arc<Gate>>;
-        let exit = loop {
+        let is_patch = matches!(self.what, Move::Release | Move::GiveBack);
+        let last_news = loop {
             let error = match self.attempt(gate.as_deref()).await {
-                Ok(()) => break Some(PodExit::Evicted),
+                Ok(()) => break News::Accepted(self.what),
                 // A namespace's deletion removes its pods.
                 Err(error)
                     if error.code() == Some(404)
                         || error.cause("NamespaceTerminating").is_some() =>
                 {
-                    break None;
+                    break News::Moot;
+                }
+                Err(error) if is_patch && !error.is_transient() => {
+                    break News::Forbidden(error.to_string());
+                }
+                // Without the right to delete, the budget may yet let the pod go.
+                Err(error)
+                    if matches!(self.what, Move::Delete { .. }) && error.code() == Some(403) =>
+                {
+                    break News::Forbidden(error.to_string());
                 }
                 Err(error) => error,
             };
@@ -48,7 +84,15 @@ impl Eviction {
                 .cause("DisruptionBudget")
                 .filter(|_| error.code() == Some(429))
                 .map(budget_name);
-            self.tell(News::Refused(self.blocker(&error, budget))).await;
+            let by_budget = budget.is_some()
+                || error
+                    .to_string()
+                    .contains("more than one PodDisruptionBudget");
+            self.tell(News::Refused {
+                blocker: self.blocker(&error, budget),
+                by_budget,
+            })
+            .await;
             gate = match budget {
                 Some(name) if gate.as_ref().is_some_and(|gate| gate.budget == name) => gate,
                 Some(name) => Some(self.drainer.gates.of(
@@ -62,7 +106,7 @@ impl Eviction {
                 }
             };
         };
-        self.tell(News::Over(exit)).await;
+        self.tell(last_news).await;
     }
 
     async fn attempt(&self, gate: Option<&Gate>) -> Result<(), Error> {
@@ -89,18 +133,17 @@ impl Eviction {
 
     async fn send(&self) -> Result<(), Error> {
         let pod = &self.pod;
-        // The UID keeps a StatefulSet pod's namesake on another node from being hit.
-        let call = Call::write(
-            "create pods/eviction",
-            Method::POST,
-            format!("{}/eviction", pod.path()),
-            &json!({
-                "apiVersion": "policy/v1",
-                "kind": "Eviction",
-                "metadata": { "name": pod.name, "namespace": pod.namespace },
-                "deleteOptions": { "preconditions": { "uid": pod.uid }, "gracePeriodSeconds": self.grace_seconds },
-            }),
-        );
+        let call = match self.what {
+            Move::Evict { grace_seconds, .. } => evict(pod, grace_seconds),
+            Move::Delete { grace_seconds } => Call::write(
+                "delete pods",
+                Method::DELETE,
+                pod.path(),
+                &delete_options(pod, Some(grace_seconds)),
+            ),
+            Move::Release => release::release(pod),
+            Move::GiveBack => release::give_back(pod),
+        };
         self.drainer
             .cluster
             .send(&call, self.priority)

@@ -1,0 +1,251 @@
+use super::*;
+use crate::model::{Phase, Release};
+
+const EVICT: Fate = Fate::Now(Move::Evict {
+    grace_seconds: None,
+    in_turn: false,
+});
+const EVICT_IN_TURN: Fate = Fate::Now(Move::Evict {
+    grace_seconds: None,
+    in_turn: true,
+});
+
+fn at(second: i64) -> Timestamp {
+    Timestamp::from_second(second).unwrap()
+}
+
+fn running(name: &str) -> Pod {
+    Pod {
+        namespace: "shop".into(),
+        name: name.into(),
+        uid: name.into(),
+        workload: "shop/deployments/web".into(),
+        phase: Phase::Running,
+        ready: true,
+        grace_seconds: 30,
+        created: -100,
+        ..Pod::default()
+    }
+}
+
+fn released(name: &str) -> Pod {
+    let release = Release {
+        version: 1,
+        hash: "h".into(),
+        replica_set: "web-h".into(),
+        deployment: "web".into(),
+        at: at(0),
+    };
+    Pod {
+        released: Some(Box::new(release)),
+        ..running(name)
+    }
+}
+
+/// A drain that was cordoned at second 0, with a deadline at second 120.
+#[derive(Default)]
+struct Case {
+    settings: DrainSettings,
+    here: Vec<Pod>,
+    elsewhere: Vec<Pod>,
+    desired: usize,
+    held_by_budget: bool,
+    no_deadline: bool,
+}
+
+impl Case {
+    fn fates(&self, second: i64) -> Vec<Fate> {
+        let pods: Vec<_> = self.here.iter().cloned().map(Arc::new).collect();
+        let all = self
+            .here
+            .iter()
+            .chain(&self.elsewhere)
+            .cloned()
+            .map(Arc::new)
+            .collect();
+        let workload = Arc::new(Workload {
+            desired: self.desired,
+            pods: all,
+            ..Workload::default()
+        });
+        let answers = Answers {
+            held_by_budget: self.held_by_budget,
+            ..Answers::default()
+        };
+        let situation = Situation {
+            settings: &self.settings,
+            pods: &pods,
+            returning: &HashSet::new(),
+            answers: &pods.iter().map(|pod| (pod.uid.clone(), answers)).collect(),
+            workloads: &HashMap::from([("shop/deployments/web".into(), workload)]),
+            turns: &HashMap::new(),
+            now: at(second),
+            cordoned: at(0),
+            deadline: (!self.no_deadline).then(|| at(120)),
+        };
+        plan(&situation)
+            .into_iter()
+            .map(|verdict| verdict.fate)
+            .collect()
+    }
+}
+
+fn fate(pod: Pod, settings: &DrainSettings) -> Fate {
+    Case {
+        settings: settings.clone(),
+        here: vec![pod],
+        ..Case::default()
+    }
+    .fates(0)[0]
+}
+
+#[test]
+fn finished_pods_are_removed_whatever_would_protect_a_running_one() {
+    let strict = DrainSettings {
+        ignore_daemon_sets: false,
+        delete_local_data: false,
+        ..DrainSettings::default()
+    };
+    for pod in [
+        Pod {
+            owner: OwnerKind::DaemonSet,
+            ..running("a")
+        },
+        Pod {
+            has_empty_dir: true,
+            ..running("a")
+        },
+    ] {
+        assert!(matches!(fate(pod.clone(), &strict), Fate::Protected(_)));
+        assert_eq!(
+            fate(
+                Pod {
+                    phase: Phase::Failed,
+                    ..pod
+                },
+                &strict
+            ),
+            EVICT
+        );
+    }
+}
+
+#[test]
+fn the_own_pod_is_matched_by_namespace_too() {
+    let own = |namespace: Option<&str>| DrainSettings {
+        own_pod: Some("a".into()),
+        own_namespace: namespace.map(str::to_owned),
+        ..DrainSettings::default()
+    };
+    assert!(matches!(fate(running("a"), &own(None)), Fate::Stays(_)));
+    assert!(matches!(
+        fate(running("a"), &own(Some("shop"))),
+        Fate::Stays(_)
+    ));
+    assert_eq!(fate(running("a"), &own(Some("other"))), EVICT);
+}
+
+#[test]
+fn a_grace_period_is_only_shortened_and_never_to_zero() {
+    for (own, cap, sent) in [
+        (30, Some(10), Some(10)),
+        (30, Some(60), None),
+        (30, Some(0), Some(1)),
+        (0, None, Some(1)),
+    ] {
+        let settings = DrainSettings {
+            pod_grace_period: cap.map(Duration::from_secs),
+            ..DrainSettings::default()
+        };
+        let expected = Fate::Now(Move::Evict {
+            grace_seconds: sent,
+            in_turn: false,
+        });
+        assert_eq!(
+            fate(
+                Pod {
+                    grace_seconds: own,
+                    ..running("a")
+                },
+                &settings
+            ),
+            expected
+        );
+    }
+}
+
+#[test]
+fn paced_pods_go_one_at_a_time_until_time_runs_out() {
+    let mut case = Case {
+        here: vec![running("a"), running("b")],
+        desired: 2,
+        ..Case::default()
+    };
+    case.settings.strategy = Strategy::Paced;
+    assert_eq!(case.fates(0), [EVICT_IN_TURN, WAITS_FOR_TURN]);
+    case.here.remove(0);
+    case.elsewhere = vec![Pod {
+        ready: false,
+        ..running("c")
+    }];
+    assert!(matches!(case.fates(84)[..], [Fate::Waits(_)]));
+    assert_eq!(case.fates(85), [EVICT]);
+    case.no_deadline = true;
+    assert!(matches!(case.fates(299)[..], [Fate::Waits(_)]));
+    assert_eq!(case.fates(300), [EVICT]);
+}
+
+#[test]
+fn each_ready_replacement_lets_one_released_pod_go() {
+    let new = |name, ready| Pod {
+        created: 0,
+        ready,
+        ..running(name)
+    };
+    let mut case = Case {
+        here: vec![running("a"), running("b")],
+        desired: 2,
+        ..Case::default()
+    };
+    case.settings.strategy = Strategy::ReplaceFirst;
+    assert_eq!(case.fates(0), [Fate::Now(Move::Release); 2]);
+    case.here = vec![released("a"), released("b")];
+    case.elsewhere = vec![new("c", true), new("d", false)];
+    assert_eq!(case.fates(5), [EVICT_IN_TURN, WAITS_FOR_TURN]);
+    case.here.remove(0);
+    assert!(matches!(case.fates(6)[..], [Fate::Waits(_)]));
+    assert_eq!(case.fates(85), [Fate::Now(Move::GiveBack)]);
+    case.elsewhere = vec![
+        new("c", true),
+        Pod {
+            ready: false,
+            ..running("broken-all-along")
+        },
+    ];
+    assert_eq!(case.fates(6), [EVICT_IN_TURN]);
+}
+
+#[test]
+fn a_held_pod_is_deleted_only_in_the_final_window_of_a_real_deadline() {
+    let here = vec![
+        running("a"),
+        Pod {
+            grace_seconds: 600,
+            ..running("b")
+        },
+    ];
+    let mut case = Case {
+        here,
+        held_by_budget: true,
+        ..Case::default()
+    };
+    let delete = |grace_seconds| Fate::Now(Move::Delete { grace_seconds });
+    assert_eq!(case.fates(119), [EVICT; 2]);
+    case.settings.delete_on_deadline = true;
+    assert_eq!(case.fates(59), [EVICT; 2]);
+    assert_eq!(case.fates(60), [EVICT, delete(60)]);
+    assert_eq!(case.fates(85), [delete(30), delete(35)]);
+    assert_eq!(case.fates(500), [delete(1); 2]);
+    case.no_deadline = true;
+    assert_eq!(case.fates(5000), [EVICT; 2]);
+}

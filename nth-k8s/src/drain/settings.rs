@@ -1,0 +1,111 @@
+//! What a drain is told to do.
+
+use crate::Selector;
+use std::{fmt, str::FromStr, time::Duration};
+
+/// Which pods a drain moves, and how.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DrainSettings {
+    /// Leave DaemonSet pods alone. If false, one on the node fails the drain. Default: true.
+    pub ignore_daemon_sets: bool,
+    /// Evict pods with an `emptyDir`. If false, one on the node fails the drain. Default: true.
+    pub delete_local_data: bool,
+    /// Caps each pod's grace period, at no less than a second. Default: the pod's own.
+    pub pod_grace_period: Option<Duration>,
+    /// A drain that takes longer is reported as overdue, and goes on. Zero: never. Default: 120 s.
+    pub node_grace_period: Duration,
+    /// Only pods that match are moved.
+    pub pod_selector: Selector,
+    /// The name of the pod that this process runs in, which is left alone.
+    pub own_pod: Option<String>,
+    /// That pod's namespace. Without it the name matches in any.
+    pub own_namespace: Option<String>,
+    /// Trust the API server's cache that a node is empty, without a consistent read.
+    pub use_apiserver_cache: bool,
+    /// How pods leave, unless their annotation says otherwise.
+    pub strategy: Strategy,
+    /// Delete a pod that a budget still blocks, just early enough for it to stop before the deadline.
+    pub delete_on_deadline: bool,
+    /// No pod is deleted earlier than this before the deadline. Default: 60 s.
+    pub final_window: Duration,
+    /// The time between the cordon and the first eviction.
+    pub delay: Duration,
+    /// With no deadline, how long after that delay a pod may be kept waiting. Default: 5 minutes.
+    pub wait_timeout: Duration,
+    /// Critical pods leave after ordinary ones.
+    pub critical_last: bool,
+    /// DaemonSet pods are evicted too, after all others.
+    pub daemon_sets_last: bool,
+    /// Wait this long at most for the volumes of the pods that left to detach. Default: no wait.
+    pub volume_detach_timeout: Option<Duration>,
+}
+
+impl Default for DrainSettings {
+    fn default() -> Self {
+        Self {
+            ignore_daemon_sets: true,
+            delete_local_data: true,
+            pod_grace_period: None,
+            node_grace_period: Duration::from_secs(120),
+            pod_selector: Selector::default(),
+            own_pod: None,
+            own_namespace: None,
+            use_apiserver_cache: false,
+            strategy: Strategy::default(),
+            delete_on_deadline: false,
+            final_window: Duration::from_secs(60),
+            delay: Duration::ZERO,
+            wait_timeout: Duration::from_secs(300),
+            critical_last: false,
+            daemon_sets_last: false,
+            volume_detach_timeout: None,
+        }
+    }
+}
+
+/// How a workload's pods leave a node. Every wait gives way to the deadline.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Strategy {
+    /// All at once.
+    #[default]
+    Evict,
+    /// One at a time, and only while the workload's other replicas are ready.
+    Paced,
+    /// Each once its replacement is ready. Paced where two copies would be wrong.
+    ReplaceFirst,
+}
+
+/// The text names no strategy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("expected evict, paced or replace-first")]
+#[non_exhaustive]
+pub struct UnknownStrategy;
+
+impl FromStr for Strategy {
+    type Err = UnknownStrategy;
+
+    fn from_str(text: &str) -> Result<Self, UnknownStrategy> {
+        match &*text
+            .trim()
+            .to_ascii_lowercase()
+            .replace(['-', '_', ' '], "")
+        {
+            "evict" => Ok(Self::Evict),
+            "paced" => Ok(Self::Paced),
+            "replacefirst" => Ok(Self::ReplaceFirst),
+            _ => Err(UnknownStrategy),
+        }
+    }
+}
+
+impl fmt::Display for Strategy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Evict => "evict",
+            Self::Paced => "paced",
+            Self::ReplaceFirst => "replace-first",
+        })
+    }
+}

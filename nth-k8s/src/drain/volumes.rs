@@ -1,0 +1,90 @@
+//! Claims, and the wait for a drained node's volumes to detach.
+
+use super::{Drainer, tracker::permitted};
+use crate::{
+    Cluster, Error,
+    api::{Call, Feed, Priority, escape},
+    error::found,
+    model::{Node, Pod},
+};
+use serde::Deserialize;
+use std::sync::Arc;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ClaimSpec {
+    access_modes: Vec<String>,
+    volume_name: String,
+}
+
+#[derive(Deserialize)]
+struct Claim {
+    spec: ClaimSpec,
+}
+
+impl ClaimSpec {
+    /// Whether several nodes can mount it at once.
+    pub fn is_shared(&self) -> bool {
+        self.access_modes.iter().any(|mode| mode.ends_with("Many"))
+    }
+}
+
+pub(crate) async fn claim(
+    cluster: &Cluster,
+    namespace: &str,
+    name: &str,
+) -> Result<Option<ClaimSpec>, Error> {
+    let path = format!(
+        "/api/v1/namespaces/{namespace}/persistentvolumeclaims/{}",
+        escape(name)
+    );
+    let claim = cluster
+        .fetch::<Claim>(
+            &Call::get("get persistentvolumeclaims", path),
+            Priority::Mark,
+        )
+        .await;
+    Ok(found(claim)?.map(|claim| claim.spec))
+}
+
+/// Waits until only the volumes of the pods that stay are attached to the node.
+pub(super) async fn detached(
+    drainer: &Drainer,
+    node: &Node,
+    staying: &[Arc<Pod>],
+) -> Result<(), Error> {
+    let cluster = &drainer.cluster;
+    let mut kept = Vec::new();
+    for pod in staying {
+        for name in &pod.claims {
+            let read = permitted(
+                cluster,
+                claim(cluster, &pod.namespace, name).await,
+                "waiting for every volume",
+            )?;
+            kept.extend(read.flatten().map(|claim| claim.volume_name));
+        }
+    }
+    let list = Call::get(
+        "list volumeattachments",
+        "/apis/storage.k8s.io/v1/volumeattachments",
+    );
+    let mirror = drainer.attachments.of(cluster, &list);
+    mirror.settled().await;
+    let mut feed = Feed::new(cluster, mirror, node.name.clone(), list, Priority::Routine);
+    loop {
+        match permitted(
+            cluster,
+            feed.next().await,
+            "not waiting for volumes to detach",
+        ) {
+            Ok(Some(attached))
+                if attached
+                    .items
+                    .iter()
+                    .any(|one| !kept.iter().any(|kept| kept == one.volume())) => {}
+            Ok(_) => return Ok(()),
+            Err(error) => cluster.note_failure(&error),
+        }
+    }
+}
