@@ -1,0 +1,79 @@
+//! `ON_INSTANCE_STOPPED`: only once the machine is certainly off.
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::Node;
+use kube::Api;
+use nth_tests::aws::messages::state_change;
+use nth_tests::cluster::Role;
+use nth_tests::wait;
+
+use super::rig::queue_scene;
+use crate::queue::scene::QueueScene;
+use crate::scene::{QUIET, lingering};
+
+const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+
+fn enter(scene: &QueueScene, state: &str) {
+    let id = &scene.instance_id;
+    scene
+        .aws
+        .update_instance(id, |instance| instance.state = state.into());
+    scene.aws.send(state_change(id, state));
+}
+
+/// Drains for a passing state. The pod never confirms that it stopped, as on a dying machine.
+async fn pass_through(scene: &QueueScene, state: &str) -> Result<()> {
+    scene.run(lingering("database")).await?;
+    enter(scene, state);
+    scene.wait_until_evicted("database").await?;
+    wait::holds(QUIET, "the Node exists and is in service", async || {
+        Ok(!scene.marks().await?.taints.contains_key(OUT_OF_SERVICE))
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_stopped_instance_is_out_of_service_until_it_is_back() -> Result<()> {
+    let scene = queue_scene("stopped", Role::watching()).await?;
+    let _processor = scene.processor(&[("ON_INSTANCE_STOPPED", "taint")]).await?;
+    pass_through(&scene, "stopping").await?;
+
+    enter(&scene, "stopped");
+    let marks = scene
+        .wait_for_marks("the taint", |marks| {
+            marks.taints.contains_key(OUT_OF_SERVICE)
+        })
+        .await?;
+    assert_eq!(marks.taints[OUT_OF_SERVICE].1, "NoExecute");
+    scene.let_stop("database").await?;
+    scene.wait_until_queue_is_empty().await?;
+
+    enter(&scene, "running");
+    scene.kubelet.reboot(&scene.name).await?;
+    scene
+        .wait_for_marks("the marks to go", |marks| {
+            !marks.cordoned && marks.taints.is_empty()
+        })
+        .await
+        .map(drop)
+}
+
+#[tokio::test]
+async fn the_node_of_a_terminated_instance_is_deleted() -> Result<()> {
+    let role = Role::watching().allow("", "nodes", &["delete"]);
+    let scene = queue_scene("terminated", role).await?;
+    let bystander = scene.add_node("bystander").await?;
+    let env = [("ON_INSTANCE_STOPPED", "delete-node")];
+    let _processor = scene.processor(&env).await?;
+    pass_through(&scene, "shutting-down").await?;
+
+    enter(&scene, "terminated");
+    let nodes = Api::<Node>::all(scene.client.clone());
+    wait::until("the Node to go", async || {
+        Ok(nodes.get_opt(&scene.name).await?.is_none())
+    })
+    .await?;
+    scene.wait_until_queue_is_empty().await?;
+    assert!(!scene.marks_of(&bystander.name).await?.cordoned);
+    Ok(())
+}
