@@ -3,12 +3,13 @@
 mod settings;
 mod uptime;
 
-use nth_core::{BoxError, Health, Monitor, Timestamp};
+use nth_core::{BoxError, Health, Kind, Monitor, Timestamp};
 use nth_imds::{Client, LifecycleMonitor, MaintenanceMonitor, RebalanceMonitor, SpotMonitor};
-use nth_k8s::{Nodes, Recovery};
+use nth_k8s::{Nodes, OnStopped, Recovery};
 use nth_ops::{
     Service,
     flags::{Mode, Parsed},
+    settings::PolicyFlags,
 };
 use settings::{EventFlags, Settings};
 use std::{process::ExitCode, sync::Arc};
@@ -45,11 +46,11 @@ async fn run(parsed: Parsed<Settings>) -> Result<ExitCode, BoxError> {
         recovery = recovery.booted_at(booted);
     }
     let engine = common
-        .engine(events.policy(), &cluster, nodes, health)
+        .engine(events.policy(), OnStopped::Nothing, &cluster, nodes, health)
         .monitor(Arc::new(recovery));
 
     let mut service = Service::new(engine, &common, Mode::Agent, &cluster)?;
-    for monitor in monitors(&events, client, booted) {
+    for monitor in monitors(&events, &common.policy, client, booted) {
         service = service.monitor(monitor);
     }
     service.run().await?;
@@ -58,24 +59,25 @@ async fn run(parsed: Parsed<Settings>) -> Result<ExitCode, BoxError> {
 
 fn monitors(
     events: &EventFlags,
+    policy: &PolicyFlags,
     client: Client,
     booted: Option<Timestamp>,
 ) -> Vec<Arc<dyn Monitor>> {
     let mut monitors: Vec<Arc<dyn Monitor>> = Vec::new();
-    if events.enable_spot_interruption_draining {
+    if events.watches(Kind::Spot, policy) {
         monitors.push(Arc::new(SpotMonitor::new(client.clone())));
     }
-    if events.enable_scheduled_event_draining {
+    if events.watches(Kind::Maintenance, policy) {
         let mut maintenance = MaintenanceMonitor::new(client.clone());
         if let Some(booted) = booted {
             maintenance = maintenance.booted_at(booted);
         }
         monitors.push(Arc::new(maintenance));
     }
-    if events.watches_rebalance() {
+    if events.watches(Kind::Rebalance, policy) {
         monitors.push(Arc::new(RebalanceMonitor::new(client.clone())));
     }
-    if events.enable_asg_lifecycle_draining {
+    if events.watches(Kind::ScaleIn, policy) {
         monitors.push(Arc::new(LifecycleMonitor::new(client)));
     }
     monitors

@@ -3,7 +3,7 @@
 use nth_core::{Action, Kind, Policy};
 use nth_ops::{
     flags::{http_url, interval},
-    settings::CommonFlags,
+    settings::{CommonFlags, PolicyFlags},
 };
 use std::{path::PathBuf, time::Duration};
 
@@ -59,8 +59,16 @@ pub struct EventFlags {
 }
 
 impl EventFlags {
-    pub fn watches_rebalance(&self) -> bool {
-        self.enable_rebalance_monitoring || self.enable_rebalance_draining
+    /// Whether a switch or `--event-actions` asks for this kind's monitor.
+    pub fn watches(&self, kind: Kind, policy: &PolicyFlags) -> bool {
+        let switched_on = match kind {
+            Kind::Spot => self.enable_spot_interruption_draining,
+            Kind::Maintenance => self.enable_scheduled_event_draining,
+            Kind::Rebalance => self.enable_rebalance_monitoring || self.enable_rebalance_draining,
+            Kind::ScaleIn => self.enable_asg_lifecycle_draining,
+            _ => false,
+        };
+        switched_on || policy.acts_on(kind)
     }
 
     pub fn policy(&self) -> Policy {
@@ -111,13 +119,32 @@ mod tests {
             .settings
     }
 
+    fn watched(arguments: &[&str]) -> Vec<Kind> {
+        let Settings { events, common, .. } = read(arguments);
+        let mut kinds = vec![
+            Kind::Spot,
+            Kind::Maintenance,
+            Kind::Rebalance,
+            Kind::ScaleIn,
+        ];
+        kinds.retain(|&kind| events.watches(kind, &common.policy));
+        kinds
+    }
+
+    #[test]
+    fn any_action_but_ignore_turns_a_monitor_on() {
+        let arguments = [
+            "-enable-spot-interruption-draining=false",
+            "-enable-scheduled-event-draining=false",
+            "-event-actions=spot=drain,scale-in=notify,rebalance=ignore",
+        ];
+        assert_eq!(watched(&arguments), [Kind::Spot, Kind::ScaleIn]);
+    }
+
     #[test]
     fn defaults() {
-        let Settings {
-            events, metadata, ..
-        } = read(&[]);
-        assert!(events.enable_spot_interruption_draining && events.enable_scheduled_event_draining);
-        assert!(!events.enable_asg_lifecycle_draining && !events.watches_rebalance());
+        assert_eq!(watched(&[]), [Kind::Spot, Kind::Maintenance]);
+        let metadata = read(&[]).metadata;
         assert_eq!(
             (&*metadata.metadata_url, metadata.metadata_tries),
             ("http://169.254.169.254", 3)
@@ -132,6 +159,7 @@ mod tests {
         for (arguments, expected) in [
             (&["-enable-rebalance-monitoring"][..], [Drain, Cordon]),
             (&["-enable-rebalance-draining"], [Drain, Drain]),
+            (&["-event-actions=rebalance=drain"], [Drain, Drain]),
             (
                 &["-enable-rebalance-draining", "-cordon-only"],
                 [Cordon, Cordon],
@@ -139,7 +167,7 @@ mod tests {
         ] {
             let settings = read(arguments);
             let policy = settings.common.policy(settings.events.policy());
-            assert!(settings.events.watches_rebalance());
+            assert!(watched(arguments).contains(&Kind::Rebalance));
             assert_eq!(
                 [Kind::Spot, Kind::Rebalance].map(|kind| policy.action(kind)),
                 expected

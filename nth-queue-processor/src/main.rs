@@ -37,7 +37,13 @@ async fn run(parsed: Parsed<Settings>) -> Result<ExitCode, BoxError> {
     let nodes = Nodes::indexed(&cluster);
     let aws = Aws::connect(settings.aws(), &health).await?;
     let engine = common
-        .engine(settings.policy(), &cluster, nodes.clone(), health.clone())
+        .engine(
+            settings.policy(),
+            settings.instances.on_instance_stopped,
+            &cluster,
+            nodes.clone(),
+            health.clone(),
+        )
         .monitor(Arc::new(Recovery::new(nodes.clone())));
 
     let mut service = Service::new(engine, common, Mode::Queue, &cluster)?;

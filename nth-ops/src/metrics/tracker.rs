@@ -56,6 +56,7 @@ impl Tracker {
             } => {
                 match exit {
                     PodExit::DryRun => self.drains.pods_dry_run.inc(),
+                    PodExit::Deleted => self.drains.pods_deleted.inc(),
                     _ => self.drains.pods_evicted.inc(),
                 };
                 return;

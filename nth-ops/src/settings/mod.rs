@@ -5,7 +5,11 @@ mod drain;
 mod events;
 mod logs;
 mod marks;
+mod policy;
 mod servers;
+mod strategy;
+#[cfg(test)]
+mod tests;
 mod webhook;
 
 pub use cluster::ClusterFlags;
@@ -13,11 +17,13 @@ pub use drain::DrainFlags;
 pub use events::KubernetesEventFlags;
 pub use logs::{LogFlags, LogLevel};
 pub use marks::MarkFlags;
+pub use policy::{EventActions, PolicyFlags};
 pub use servers::ServerFlags;
+pub use strategy::{OnDeadline, StrategyFlags};
 pub use webhook::WebhookFlags;
 
 use nth_core::{Action, BoxError, Engine, Health, Policy};
-use nth_k8s::{Cluster, NodeHandler, Nodes};
+use nth_k8s::{Cluster, DrainSettings, NodeHandler, Nodes, OnStopped, UnschedulableBrake};
 use std::sync::Arc;
 
 /// Every group of shared settings. A binary flattens this into its own.
@@ -27,6 +33,12 @@ pub struct CommonFlags {
     /// How pods are moved.
     #[command(flatten)]
     pub drain: DrainFlags,
+    /// In what order pods leave, and what they wait for.
+    #[command(flatten)]
+    pub strategy: StrategyFlags,
+    /// What is done about each kind of event, and when.
+    #[command(flatten)]
+    pub policy: PolicyFlags,
     /// What a node is marked with.
     #[command(flatten)]
     pub marks: MarkFlags,
@@ -49,35 +61,52 @@ pub struct CommonFlags {
 
 impl CommonFlags {
     /// Prepares access to the cluster, without calling it.
-    pub async fn connect(&self, own_node: Option<&str>, health: &Health) -> Result<Cluster, BoxError> {
+    pub async fn connect(
+        &self,
+        own_node: Option<&str>,
+        health: &Health,
+    ) -> Result<Cluster, BoxError> {
         let mut settings = self.cluster.settings();
         settings.own_node = own_node.map(str::to_owned);
         settings.dry_run = self.drain.dry_run;
         Ok(Cluster::connect(settings, health).await?)
     }
 
-    /// An engine with no monitors yet, which acts on `nodes`. `policy` holds the binary's
-    /// own choices; the shared settings are applied on top.
+    /// An engine with no sources of events yet, which acts on `nodes`. `policy` and `on_stopped`
+    /// are the binary's own choices; the shared settings are applied on top.
     pub fn engine(
         &self,
         policy: Policy,
+        on_stopped: OnStopped,
         cluster: &Cluster,
         nodes: Nodes,
         health: Health,
     ) -> Engine {
+        let mut marks = self.marks.settings();
+        marks.on_stopped = on_stopped;
+        let handler = NodeHandler::new(cluster, nodes, marks, self.drain_settings());
+        let engine = Engine::new(self.policy(policy), Arc::new(handler))
+            .health(health)
+            .shutdown_grace(self.drain.shutdown_grace_period);
+        match self.policy.max_unschedulable_pods {
+            Some(limit) => engine.monitor(Arc::new(UnschedulableBrake::new(cluster, limit))),
+            None => engine,
+        }
+    }
+
+    fn drain_settings(&self) -> DrainSettings {
         let mut drain = self.drain.settings();
+        self.strategy.apply(&mut drain);
         drain.own_pod = self.cluster.pod_name.clone();
         drain.own_namespace = self.cluster.pod_namespace.clone();
         drain.use_apiserver_cache = self.cluster.use_apiserver_cache;
-        let handler = NodeHandler::new(cluster, nodes, self.marks.settings(), drain);
-        Engine::new(self.policy(policy), Arc::new(handler))
-            .health(health)
-            .shutdown_grace(self.drain.shutdown_grace_period)
+        drain
     }
 
     /// `policy` with the shared settings applied.
     pub fn policy(&self, mut policy: Policy) -> Policy {
         policy.node_grace_period = self.drain.node_termination_grace_period;
+        self.policy.apply(&mut policy);
         if self.drain.cordon_only {
             for action in policy
                 .actions

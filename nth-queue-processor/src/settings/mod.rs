@@ -5,6 +5,7 @@ mod tests;
 mod values;
 
 use nth_core::Policy;
+use nth_k8s::OnStopped;
 use nth_ops::{
     flags::{OptionalDuration, http_url},
     settings::CommonFlags,
@@ -71,6 +72,10 @@ pub struct InstanceFlags {
     /// How many drains without a deadline run at once. A drain with a deadline never waits.
     #[arg(long, default_value = "10", value_parser = values::workers)]
     pub workers: usize,
+    /// What happens to the node once EC2 reports its instance `stopped` or `terminated`: `none`,
+    /// the out-of-service `taint`, or `delete-node`. Either lets stateful pods restart elsewhere.
+    #[arg(long, default_value = "none", value_name = "CHOICE", value_parser = values::on_stopped)]
+    pub on_instance_stopped: OnStopped,
     /// The node that this program runs on. Optional: Events name it as their source.
     #[arg(long, value_name = "NAME")]
     pub node_name: Option<String>,

@@ -141,6 +141,18 @@ fn ranges_end_where_they_should() {
 }
 
 #[test]
+fn a_stopped_instance_keeps_its_node_unless_asked() {
+    let with = |value| {
+        let settings = read(&[QUEUE, ("ON_INSTANCE_STOPPED", value)]);
+        settings.map(|settings| settings.instances.on_instance_stopped)
+    };
+    assert_eq!(with(""), Ok(OnStopped::Nothing));
+    assert_eq!(with("Taint"), Ok(OnStopped::Taint));
+    assert_eq!(with("delete-node"), Ok(OnStopped::DeleteNode));
+    assert!(with("delete").unwrap_err().contains("delete-node"));
+}
+
+#[test]
 fn settings_must_go_together() {
     let (poll, until) = (("POLL_LIFECYCLE_STATE", "true"), ("HEARTBEAT_UNTIL", "60"));
     for (variables, cause) in [

@@ -1,5 +1,6 @@
 //! The values that the queue processor's flags may take.
 
+use nth_k8s::OnStopped;
 use nth_ops::flags::{OptionalDuration, http_url};
 use std::{ops::RangeInclusive, time::Duration};
 
@@ -18,6 +19,15 @@ pub fn endpoint(text: &str) -> Result<String, String> {
 pub fn workers(text: &str) -> Result<usize, &'static str> {
     let count = text.parse().ok().filter(|&count| count > 0);
     count.ok_or("expected at least 1")
+}
+
+pub fn on_stopped(text: &str) -> Result<OnStopped, &'static str> {
+    match text.to_ascii_lowercase().as_str() {
+        "none" => Ok(OnStopped::Nothing),
+        "taint" => Ok(OnStopped::Taint),
+        "delete-node" => Ok(OnStopped::DeleteNode),
+        _ => Err("expected none, taint or delete-node"),
+    }
 }
 
 pub fn visibility_timeout(text: &str) -> Result<Duration, &'static str> {

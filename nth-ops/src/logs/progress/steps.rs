@@ -2,7 +2,7 @@
 
 use super::{ProgressLog, json, time_left};
 use jiff::Timestamp;
-use nth_core::{Action, Kind, PodExit, PodRef, Step, Work};
+use nth_core::{Action, Blocker, Kind, PodExit, PodRef, Step, Work};
 use tracing::{info, warn};
 
 impl ProgressLog {
@@ -63,6 +63,14 @@ impl ProgressLog {
                     );
                 }
             }
+            Step::PodLeaving {
+                pod,
+                exit: PodExit::Deleted,
+            } => {
+                if running.is_news(format!("deleted {pod} {}", pod.uid)) {
+                    warn!(node_name, %pod, time_left, "Pod deleted in spite of its budget, so that it stops before the deadline");
+                }
+            }
             Step::PodLeaving { pod, exit }
                 if running.is_news(format!("{exit:?} {pod} {}", pod.uid)) =>
             {
@@ -81,6 +89,22 @@ impl ProgressLog {
                         warn!(node_name, %pod, budget, reason = blocker.reason, time_left, "Pod cannot leave yet");
                     }
                 }
+            }
+            Step::Waiting(waiting) => {
+                for Blocker { pod, reason, .. } in waiting {
+                    if running.is_news(format!("waiting {pod} {} {reason}", pod.uid)) {
+                        info!(node_name, %pod, reason, time_left, "Pod waits");
+                    }
+                }
+            }
+            Step::PodReleased(pod) => {
+                info!(node_name, %pod, time_left, "Pod released from its ReplicaSet; it serves until its replacement is ready");
+            }
+            Step::PodReturned(pod) => {
+                info!(node_name, %pod, time_left, "Pod given back to its ReplicaSet");
+            }
+            Step::Note(note) if running.is_news(format!("note {note}")) => {
+                info!(node_name, time_left, "{note}");
             }
             Step::Overdue { after, pods_left } => {
                 let names: Vec<_> = pods_left.iter().map(ToString::to_string).collect();

@@ -147,6 +147,59 @@ async fn a_cordon_lists_the_pods_that_stay() {
     assert_eq!(lines[3]["message"], "Node successfully cordoned");
 }
 
+/// Reports these steps for one drain.
+struct Steps(Vec<Step>, CancellationToken);
+
+#[async_trait]
+impl Handler for Steps {
+    async fn handle(&self, job: Job) -> Result<Outcome, BoxError> {
+        self.0.iter().for_each(|step| job.report(step.clone()));
+        self.1.cancel();
+        Ok(Outcome::Done)
+    }
+}
+
+#[tokio::test]
+async fn waiting_by_design_is_no_warning_but_a_deletion_is() {
+    let (pod, stop) = (PodRef::default(), CancellationToken::new());
+    let waiting = Step::Waiting(vec![Blocker::new(pod.clone(), None, "its turn")]);
+    let note = Step::Note("Falling back".into());
+    let steps = vec![
+        note.clone(),
+        waiting.clone(),
+        note,
+        waiting,
+        Step::PodReleased(pod.clone()),
+        Step::PodReturned(pod.clone()),
+        Step::PodLeaving {
+            pod,
+            exit: PodExit::Deleted,
+        },
+    ];
+    let spot = Script {
+        failures_left: 0.into(),
+        stop: stop.clone(),
+    };
+    let engine = Engine::new(Policy::default(), Arc::new(Steps(steps, stop.clone())));
+    let lines = lines_of(engine.monitor(Arc::new(spot)), stop, 1, 0).await;
+    let expected = [
+        ("info", "Falling back"),
+        ("info", "Pod waits"),
+        ("info", "Pod released"),
+        ("info", "Pod given back"),
+        ("warn", "Pod deleted"),
+    ];
+    assert_eq!(lines.len(), expected.len() + 2, "{lines:#?}");
+    for (line, (level, start)) in lines[1..].iter().zip(expected) {
+        assert_eq!(line["level"], level);
+        assert!(
+            line["message"].as_str().unwrap().starts_with(start),
+            "{line}"
+        );
+    }
+    assert_eq!(lines[2]["reason"], "its turn");
+}
+
 /// Delivers one event over and over. Its node is there from the fourth look on.
 struct LateNode {
     kind: Kind,

@@ -1,0 +1,64 @@
+use crate::flags::duration;
+use nth_k8s::{DrainSettings, Strategy};
+use std::time::Duration;
+
+/// In what order pods leave, and what they wait for.
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Keeping applications up")]
+#[non_exhaustive]
+pub struct StrategyFlags {
+    /// `evict` asks all pods to leave at once, `paced` one of each workload at a time, and
+    /// `replace-first` waits for each pod's replacement. A pod's annotation overrides it.
+    #[arg(long, default_value = "evict", value_name = "STRATEGY")]
+    pub drain_strategy: Strategy,
+    /// The time between the cordon and the first eviction. It gives way to a deadline.
+    #[arg(long, default_value = "0s", value_parser = duration)]
+    pub drain_delay: Duration,
+    /// With no deadline, how long after that delay pods may wait before they are evicted anyway.
+    #[arg(long, default_value = "5m", value_parser = duration)]
+    pub drain_wait_timeout: Duration,
+    /// What happens to a pod that a budget still blocks as the instance is about to go: `wait`,
+    /// or `delete` it in time for its grace period.
+    #[arg(long, default_value = "wait", value_name = "CHOICE")]
+    pub on_deadline: OnDeadline,
+    /// No pod is deleted earlier than this before the deadline.
+    #[arg(long, default_value = "60s", value_parser = duration)]
+    pub final_window: Duration,
+    /// Evict system-critical pods after the others have left.
+    #[arg(long)]
+    pub drain_critical_pods_last: bool,
+    /// Evict DaemonSet pods too, after all others have left.
+    #[arg(long)]
+    pub drain_daemon_sets_last: bool,
+    /// End a drain, and so release its hook, only once the node's volumes have detached.
+    #[arg(long)]
+    pub wait_for_volume_detach: bool,
+    /// The longest wait for those volumes.
+    #[arg(long, default_value = "2m", value_parser = duration)]
+    pub volume_detach_timeout: Duration,
+}
+
+/// What happens to a pod that a budget blocks until the deadline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum OnDeadline {
+    /// It stays, and ends with the instance.
+    Wait,
+    /// It is deleted, so that it can shut down.
+    Delete,
+}
+
+impl StrategyFlags {
+    pub(super) fn apply(&self, settings: &mut DrainSettings) {
+        settings.strategy = self.drain_strategy;
+        settings.delay = self.drain_delay;
+        settings.wait_timeout = self.drain_wait_timeout;
+        settings.delete_on_deadline = self.on_deadline == OnDeadline::Delete;
+        settings.final_window = self.final_window;
+        settings.critical_last = self.drain_critical_pods_last;
+        settings.daemon_sets_last = self.drain_daemon_sets_last;
+        settings.volume_detach_timeout = self
+            .wait_for_volume_detach
+            .then_some(self.volume_detach_timeout);
+    }
+}
