@@ -26,6 +26,11 @@ rbac:
   create: true
   # Allow watches on pods, disruption budgets and, in queue mode, nodes. Without them nth polls.
   watch: true
+  # Strategies to allow besides drainStrategy, for pods that choose one by annotation.
+  extraStrategies: []
+  # replace-first may patch pods. This policy confines it to releasing them and giving them back,
+  # and needs Kubernetes 1.30.
+  admissionPolicy: true
 
 ## Draining
 
@@ -45,6 +50,25 @@ excludeFromLoadBalancers: false
 kubeApiQps: ""
 kubeApiBurst: ""
 useApiserverCache: false
+
+## Strategies and policy: see docs/strategies.md
+
+# evict, paced or replace-first.
+drainStrategy: ""
+drainDelay: ""
+drainWaitTimeout: ""
+# wait or delete.
+onDeadline: ""
+finalWindow: ""
+drainCriticalPodsLast: false
+drainDaemonSetsLast: false
+waitForVolumeDetach: false
+volumeDetachTimeout: ""
+# Such as rebalance=cordon,maintenance=drain.
+eventActions: ""
+maintenanceLeadTime: ""
+rebalanceTTL: ""
+maxUnschedulablePods: ""
 
 ## Logs, metrics, Events and webhooks
 
@@ -169,6 +193,8 @@ deleteSqsMsgIfNodeNotFound: false
 checkTagBeforeDraining: true
 managedTag: aws-node-termination-handler/managed
 workers: 10
+# none, taint or delete-node.
+onInstanceStopped: ""
 completeLifecycleActionDelaySeconds: -1
 heartbeatInterval: -1
 heartbeatUntil: -1

@@ -1,5 +1,6 @@
 # The ClusterRole. A rule is granted if all its conditions hold. A condition is `watch`
-# (rbac.watch), or a variable of the container that is on (`NAME`) or off (`!NAME`).
+# (rbac.watch), or a variable of the container that is on (`NAME`), is off (`!NAME`) or has one of
+# some values (`NAME=a|b`). DRAIN_STRATEGY also has those of rbac.extraStrategies.
 rules:
   - {group: "", resource: nodes, verbs: [get, list, patch]}
   - {group: "", resource: nodes, verbs: [watch], when: [watch, ENABLE_SQS_TERMINATION_DRAINING]}
@@ -9,3 +10,15 @@ rules:
   - {group: "", resource: pods/eviction, verbs: [create], when: ["!CORDON_ONLY"]}
   - {group: policy, resource: poddisruptionbudgets, verbs: [list, watch], when: [watch, "!CORDON_ONLY"]}
   - {group: "", resource: events, verbs: [create], when: [EMIT_KUBERNETES_EVENTS]}
+  - {group: apps, resource: deployments, verbs: [get], when: ["DRAIN_STRATEGY=paced|replace-first", "!CORDON_ONLY"]}
+  - {group: apps, resource: replicasets, verbs: [get], when: ["DRAIN_STRATEGY=paced|replace-first", "!CORDON_ONLY"]}
+  - {group: apps, resource: statefulsets, verbs: [get], when: ["DRAIN_STRATEGY=paced|replace-first", "!CORDON_ONLY"]}
+  - {group: "", resource: pods, verbs: [patch], when: ["DRAIN_STRATEGY=replace-first", "!CORDON_ONLY"]}
+  - {group: "", resource: services, verbs: [list], when: ["DRAIN_STRATEGY=replace-first", "!CORDON_ONLY"]}
+  - {group: policy, resource: poddisruptionbudgets, verbs: [list], when: ["DRAIN_STRATEGY=replace-first", "!CORDON_ONLY"]}
+  - {group: networking.k8s.io, resource: networkpolicies, verbs: [list], when: ["DRAIN_STRATEGY=replace-first", "!CORDON_ONLY"]}
+  - {group: "", resource: persistentvolumeclaims, verbs: [get], when: ["DRAIN_STRATEGY=replace-first", "!CORDON_ONLY"]}
+  - {group: "", resource: pods, verbs: [delete], when: ["ON_DEADLINE=delete", "!CORDON_ONLY"]}
+  - {group: storage.k8s.io, resource: volumeattachments, verbs: [list, watch], when: [WAIT_FOR_VOLUME_DETACH, "!CORDON_ONLY"]}
+  - {group: "", resource: persistentvolumeclaims, verbs: [get], when: [WAIT_FOR_VOLUME_DETACH, "!CORDON_ONLY"]}
+  - {group: "", resource: nodes, verbs: [delete], when: ["ON_INSTANCE_STOPPED=delete-node", ENABLE_SQS_TERMINATION_DRAINING]}

@@ -10,6 +10,19 @@ both:
   podTerminationGracePeriod: POD_TERMINATION_GRACE_PERIOD
   nodeTerminationGracePeriod: NODE_TERMINATION_GRACE_PERIOD
   shutdownGracePeriod: SHUTDOWN_GRACE_PERIOD
+  drainStrategy: DRAIN_STRATEGY
+  drainDelay: DRAIN_DELAY
+  drainWaitTimeout: DRAIN_WAIT_TIMEOUT
+  onDeadline: ON_DEADLINE
+  finalWindow: FINAL_WINDOW
+  drainCriticalPodsLast: DRAIN_CRITICAL_PODS_LAST
+  drainDaemonSetsLast: DRAIN_DAEMON_SETS_LAST
+  waitForVolumeDetach: WAIT_FOR_VOLUME_DETACH
+  volumeDetachTimeout: VOLUME_DETACH_TIMEOUT
+  eventActions: EVENT_ACTIONS
+  maintenanceLeadTime: MAINTENANCE_LEAD_TIME
+  rebalanceTTL: REBALANCE_TTL
+  maxUnschedulablePods: MAX_UNSCHEDULABLE_PODS
   taintNode: TAINT_NODE
   taintEffect: TAINT_EFFECT
   enableOutOfServiceTaint: ENABLE_OUT_OF_SERVICE_TAINT
@@ -55,6 +68,7 @@ queue:
   managedAsgTag: MANAGED_ASG_TAG
   useProviderId: USE_PROVIDER_ID
   workers: WORKERS
+  onInstanceStopped: ON_INSTANCE_STOPPED
   completeLifecycleActionDelaySeconds: COMPLETE_LIFECYCLE_ACTION_DELAY_SECONDS
   heartbeatInterval: HEARTBEAT_INTERVAL
   heartbeatUntil: HEARTBEAT_UNTIL

@@ -64,7 +64,7 @@ async fn both_modes_install_under_restricted_pod_security_and_drain() -> Result<
     .await
 }
 
-async fn add_node(plane: &ControlPlane, kubelet: &Kubelet, name: &str) -> Result<NodeSpec> {
+pub async fn add_node(plane: &ControlPlane, kubelet: &Kubelet, name: &str) -> Result<NodeSpec> {
     let node = NodeSpec::new(name, name);
     kubelet.register(&node).await?;
     let labels = json!({"metadata": {"labels": {"kubernetes.io/os": "linux", "release": name}}});
@@ -159,7 +159,7 @@ async fn install_and_drain(
 }
 
 /// The container's variables, as a kubelet would resolve them.
-fn environment(pod: &Pod) -> Result<BTreeMap<String, String>> {
+pub fn environment(pod: &Pod) -> Result<BTreeMap<String, String>> {
     let spec = pod.spec.as_ref().context("the pod has no spec")?;
     let mut variables = BTreeMap::new();
     for variable in spec.containers[0].env.clone().unwrap_or_default() {

@@ -1,5 +1,6 @@
 //! The Helm chart, through real helm.
 
+mod admission;
 mod helm;
 mod install;
 mod render;

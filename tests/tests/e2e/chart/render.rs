@@ -20,6 +20,12 @@ async fn bad_values_are_refused_by_name() -> Result<()> {
             "prometheusServerPort",
         ),
         (json!({"spotPollInterval": "soon"}), "spotPollInterval"),
+        (json!({"drainStrategy": "surge"}), "drainStrategy"),
+        (json!({"onInstanceStopped": "delete"}), "onInstanceStopped"),
+        (
+            json!({"rbac": {"extraStrategies": ["all"]}}),
+            "extraStrategies",
+        ),
     ] {
         let error = render(values).await.unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
@@ -71,11 +77,85 @@ async fn permissions_follow_the_features() -> Result<()> {
 }
 
 #[tokio::test]
+async fn strong_permissions_come_only_with_their_feature() -> Result<()> {
+    let by_variable = json!([{"name": "DRAIN_STRATEGY", "value": " Replace-First"}]);
+    let (patch, policy) = (
+        r#"["pods"] verbs: ["patch"]"#,
+        "ValidatingAdmissionPolicyBinding",
+    );
+    let (delete_pods, delete_nodes) = (
+        r#"["pods"] verbs: ["delete"]"#,
+        r#"["nodes"] verbs: ["delete"]"#,
+    );
+    let all = [
+        "replicasets",
+        patch,
+        policy,
+        delete_pods,
+        delete_nodes,
+        "volumeattachments",
+    ];
+    for (values, expected) in [
+        (
+            json!({"onDeadline": "wait", "onInstanceStopped": "delete-node"}),
+            &[][..],
+        ),
+        (json!({"drainStrategy": "paced"}), &all[..1]),
+        (json!({"drainStrategy": "replace-first"}), &all[..3]),
+        (
+            json!({"rbac": {"extraStrategies": ["replace-first"]}}),
+            &all[..3],
+        ),
+        (json!({"extraEnv": by_variable}), &all[..3]),
+        (
+            json!({"extraEnv": by_variable, "rbac": {"admissionPolicy": false}}),
+            &all[..2],
+        ),
+        (
+            json!({"extraEnv": by_variable, "onDeadline": "delete", "cordonOnly": true}),
+            &[],
+        ),
+        (json!({"onDeadline": "delete"}), &[delete_pods]),
+        (
+            json!({"onInstanceStopped": "delete-node", "enableSqsTerminationDraining": true}),
+            &[delete_nodes],
+        ),
+        (json!({"waitForVolumeDetach": true}), &["volumeattachments"]),
+    ] {
+        let text = helm(
+            &["template", "--kube-version=1.30.0", "release"],
+            &values,
+            None,
+        )
+        .await?;
+        let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+        let found: Vec<_> = all.into_iter().filter(|part| text.contains(part)).collect();
+        assert_eq!(found, expected, "{values}");
+    }
+
+    let values = json!({"drainStrategy": "replace-first"});
+    let too_old = helm(
+        &["template", "--kube-version=1.29.0", "release"],
+        &values,
+        None,
+    )
+    .await;
+    assert!(
+        too_old
+            .unwrap_err()
+            .to_string()
+            .contains("rbac.admissionPolicy=false")
+    );
+    Ok(())
+}
+
+#[tokio::test]
 async fn values_become_variables() -> Result<()> {
     let text = render(json!({
         "nodeTerminationGracePeriod": 1_000_000,
         "podTerminationGracePeriod": 0,
         "deleteLocalData": false,
+        "maxUnschedulablePods": 0,
         "webhookPhases": ["blocked", "failed"],
         "webhookURL": "http://127.0.0.1/inline",
         "webhookURLSecretName": "hook",
@@ -89,6 +169,7 @@ async fn values_become_variables() -> Result<()> {
         r#"NODE_TERMINATION_GRACE_PERIOD value: "1000000""#,
         r#"POD_TERMINATION_GRACE_PERIOD value: "0""#,
         r#"DELETE_LOCAL_DATA value: "false""#,
+        r#"MAX_UNSCHEDULABLE_PODS value: "0""#,
         "WEBHOOK_PHASES value: blocked,failed",
         "WEBHOOK_URL valueFrom: secretKeyRef: key: webhookurl name: hook",
         "LOG_LEVEL value: debug",

@@ -1,0 +1,42 @@
+{{/*
+The rules of tables/permissions.yaml whose conditions hold, as JSON. They are read from the final
+environment, so that extraEnv counts. What a `valueFrom` holds is unknown: it meets any condition.
+*/}}
+{{- define "nth.rules" -}}
+{{- $values := dict "watch" (ne (toString .Values.rbac.watch) "false" | toString | list) }}
+{{- $unknown := dict }}
+{{- range include "nth.env" . | fromYamlArray }}
+  {{- $_ := set $values .name (toString .value | trim | lower | list) }}
+  {{- $_ = set $unknown .name (hasKey . "valueFrom") }}
+{{- end }}
+{{- $strategies := concat (get $values "DRAIN_STRATEGY" | default list) (.Values.rbac.extraStrategies | default list) }}
+{{- $_ := set $values "DRAIN_STRATEGY" $strategies }}
+{{- $rules := list }}
+{{- range (.Files.Get "tables/permissions.yaml" | fromYaml).rules }}
+  {{- $granted := true }}
+  {{- range .when }}
+    {{- $name := trimPrefix "!" . | splitList "=" | first }}
+    {{- $allowed := splitList "=" . | rest | join "" }}
+    {{- $matches := false }}
+    {{- range get $values $name | default list }}
+      {{- if $allowed }}
+        {{- $matches = or $matches (has . (splitList "|" $allowed)) }}
+      {{- else }}
+        {{- $matches = include "nth.isOn" . | empty | not }}
+      {{- end }}
+    {{- end }}
+    {{- $granted = and $granted (or (get $unknown $name) (ne $matches (hasPrefix "!" .))) }}
+  {{- end }}
+  {{- if $granted }}{{ $rules = append $rules . }}{{ end }}
+{{- end }}
+{{- toJson $rules }}
+{{- end }}
+
+{{/* Not empty if the chart's role may patch pods. */}}
+{{- define "nth.patchesPods" -}}
+{{- if .Values.rbac.create }}
+  {{- range include "nth.rules" . | fromJsonArray }}
+    {{- if and (eq .resource "pods") (has "patch" .verbs) }}yes{{ end }}
+  {{- end }}
+{{- end }}
+{{- end }}
