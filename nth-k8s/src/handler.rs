@@ -219,14 +219,17 @@ impl Handler for NodeHandler {
         let Some(node) = self.nodes.find_marked(&undo.instance_id).await? else {
             return Ok(None);
         };
-        if undo.may_uncordon {
-            release::sweep(&self.nodes.cluster, Some(&node.name), |_| true).await?;
+        // An undo never runs beside a drain, so no released pod is needed.
+        let pods_restored = release::restore(&self.nodes.cluster, &node.name).await;
+        if let Err(error @ Error::Unreachable { .. }) = pods_restored {
+            return Err(error.into());
         }
         // Only the metadata service goes on listing an event that is over.
         let remember_ignored = self.nodes.is_named();
         let mut restored = false;
         let change = |draft: &mut Draft| restored = draft.undo(&undo, remember_ignored);
         let node = self.marker.edit(node, Priority::Routine, change).await?;
+        pods_restored?;
         Ok(node.filter(|_| restored).map(|node| node.name.to_string()))
     }
 }

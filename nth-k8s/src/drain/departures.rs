@@ -30,7 +30,7 @@ struct Departure {
     fate: Fate,
     stage: Stage,
     listed: bool,
-    fallback_told: bool,
+    noted: bool,
 }
 
 enum Stage {
@@ -103,10 +103,7 @@ impl Departures {
             .values_mut()
             .for_each(|departure| departure.listed = false);
         for Verdict {
-            pod,
-            fate,
-            fallback,
-            ..
+            pod, fate, note, ..
         } in plan
         {
             if matches!(fate, Fate::Stays(_)) {
@@ -118,13 +115,13 @@ impl Departures {
                 fate,
                 stage: Stage::Idle,
                 listed: true,
-                fallback_told: false,
+                noted: false,
             };
             let departure = self.by_uid.entry(pod.uid.clone()).or_insert_with(new);
-            if let Some(reason) = fallback.filter(|_| !departure.fallback_told) {
-                departure.fallback_told = true;
+            if let Some((what, reason)) = note.filter(|_| !departure.noted) {
+                departure.noted = true;
                 job.report(Step::Note(format!(
-                    "Pod {} is paced instead of replaced first: {reason}",
+                    "Pod {} {what}: {reason}",
                     pod.reference()
                 )));
             }
@@ -172,6 +169,7 @@ impl Departures {
                     Step::PodReturned(pod)
                 });
                 *stage = Stage::Patched(what);
+                self.answers.entry(uid).or_default().given_back |= what == Move::GiveBack;
             }
             (News::Accepted(what), current) => {
                 if let Stage::Asking {

@@ -80,7 +80,7 @@ impl Drainer {
                 .await?;
             job.report(pods_found(pods.items.iter().map(|pod| (pod, true))));
             if pods.items.iter().any(|pod| pod.released.is_some()) {
-                release::sweep(&self.cluster, Some(&node.name), |_| true).await?;
+                release::restore(&self.cluster, &node.name).await?;
             }
             Ok::<_, crate::Error>(())
         };

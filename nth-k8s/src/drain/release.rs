@@ -10,6 +10,7 @@ use crate::{
 use http::Method;
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use std::sync::Arc;
 
 /// The key of both the label that finds a released pod and the annotation that restores it.
 const RELEASED: &str = "aws-node-termination-handler/released";
@@ -51,48 +52,65 @@ fn patch(pod: &Pod, labels: Value, annotation: Value) -> Call {
     )
 }
 
+/// Gives back every released pod on the node.
+pub(crate) async fn restore(cluster: &Cluster, node: &str) -> Result<(), Error> {
+    // Not from the cache, which may not show a release of a moment ago.
+    let list = list_pods_on(node).query("labelSelector", RELEASED);
+    return_all(cluster, cluster.list(&list, Priority::Routine).await?.items).await
+}
+
 /// Gives back the released pods that are `wanted`, on one node or on all.
 pub(crate) async fn sweep(
     cluster: &Cluster,
     node: Option<&str>,
     wanted: impl Fn(&Pod) -> bool,
 ) -> Result<(), Error> {
-    if cluster.is_dry_run() {
-        return Ok(());
-    }
     let list = node
         .map_or_else(list_pods, list_pods_on)
         .query("labelSelector", RELEASED);
-    let pods = cluster
+    let mut pods = cluster
         .list_cached::<Pod>(&list, Priority::Routine)
         .await?
         .items;
+    pods.retain(|pod| wanted(pod));
+    return_all(cluster, pods).await
+}
+
+/// One pod's failure keeps no other out.
+async fn return_all(cluster: &Cluster, pods: Vec<Arc<Pod>>) -> Result<(), Error> {
+    let mut result = Ok(());
     for pod in pods
         .iter()
-        .filter(|pod| pod.deletion.is_none() && wanted(pod))
+        .filter(|pod| pod.deletion.is_none() && !cluster.is_dry_run())
     {
-        let Some(release) = &pod.released else {
-            continue;
-        };
-        let path = format!(
-            "/apis/apps/v1/namespaces/{}/replicasets/{}",
-            pod.namespace,
-            escape(&release.replica_set)
-        );
-        let owner = cluster
-            .send(&Call::get("get replicasets", path), Priority::Routine)
-            .await;
-        // With its ReplicaSet gone nobody would adopt it, and it would run for ever.
-        let (call, message) = match owner.is_err_and(|error| error.code() == Some(404)) {
-            true => (
-                evict(pod, None),
-                "Released pod evicted: its ReplicaSet has gone",
-            ),
-            false => (give_back(pod), "Pod given back to its ReplicaSet"),
-        };
-        found(cluster.send(&call, Priority::Routine).await)?;
-        tracing::info!(node_name = &*pod.node, pod = %pod.reference(), "{message}");
+        result = return_one(cluster, pod).await.and(result);
     }
+    result
+}
+
+async fn return_one(cluster: &Cluster, pod: &Pod) -> Result<(), Error> {
+    let Some(release) = &pod.released else {
+        return Ok(());
+    };
+    let path = format!(
+        "/apis/apps/v1/namespaces/{}/replicasets/{}",
+        pod.namespace,
+        escape(&release.replica_set)
+    );
+    let owner = cluster
+        .send(&Call::get("get replicasets", path), Priority::Routine)
+        .await;
+    // With its ReplicaSet gone nobody would adopt it, and it would run for ever.
+    let (call, message) = if owner.is_err_and(|error| error.code() == Some(404)) {
+        (
+            evict(pod, None),
+            "Released pod evicted: its ReplicaSet has gone",
+        )
+    } else {
+        (give_back(pod), "Pod given back to its ReplicaSet")
+    };
+    found(cluster.send(&call, Priority::Routine).await)?;
+    tracing::info!(node_name = &*pod.node, pod = %pod.reference(), "{message}");
     Ok(())
 }
 

@@ -25,7 +25,8 @@ struct Claim {
 impl ClaimSpec {
     /// Whether several nodes can mount it at once.
     pub fn is_shared(&self) -> bool {
-        self.access_modes.iter().any(|mode| mode.ends_with("Many"))
+        self.access_modes == ["ReadOnlyMany"]
+            || self.access_modes.iter().any(|mode| mode == "ReadWriteMany")
     }
 }
 

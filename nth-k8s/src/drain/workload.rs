@@ -51,6 +51,12 @@ impl Workload {
                 && new().all(|other| other.ready))
     }
 
+    /// No replacement has found a node (a quota, anti-affinity), but one may once a replica has gone.
+    pub fn is_better_paced(&self, pod: &Pod, since: i64) -> bool {
+        let placed = |other: &Arc<Pod>| other.created >= since && !other.node.is_empty();
+        self.desired > 1 && !self.has_replaced(pod, since) && !self.others(pod).any(placed)
+    }
+
     /// Why two copies of this pod would be wrong, or its release would harm it.
     pub fn refuses_release(&self, pod: &Pod) -> Option<&'static str> {
         let depends_on_hash =

@@ -90,7 +90,12 @@ impl Story {
             .then_some(event)
     }
 
-    fn blocked(&mut self, blocker: &Blocker, deadline: Option<Timestamp>) -> Option<Event> {
+    fn held(
+        &mut self,
+        reason: &'static str,
+        blocker: &Blocker,
+        deadline: Option<Timestamp>,
+    ) -> Option<Event> {
         let budget = blocker
             .budget
             .as_ref()
@@ -105,11 +110,7 @@ impl Story {
             "Pod {} cannot leave yet: {}{budget}{left}",
             blocker.pod, blocker.reason
         );
-        self.once(
-            &format!("{} {budget}", blocker.pod.uid),
-            "DrainBlocked",
-            message,
-        )
+        self.once(&format!("{} {budget}", blocker.pod.uid), reason, message)
     }
 
     fn step(&mut self, work: &Work, step: &Step) -> Vec<Event> {
@@ -136,9 +137,13 @@ impl Story {
                 );
                 Vec::from_iter(self.once(&pod.uid, "PodDeletedAtDeadline", message))
             }
+            Step::Waiting(waiting) => waiting
+                .iter()
+                .filter_map(|held| self.held("DrainWaiting", held, work.deadline))
+                .collect(),
             Step::Blocked(blockers) => blockers
                 .iter()
-                .filter_map(|blocker| self.blocked(blocker, work.deadline))
+                .filter_map(|blocker| self.held("DrainBlocked", blocker, work.deadline))
                 .collect(),
             Step::Overdue { after, pods_left } => {
                 let message = format!(

@@ -148,7 +148,10 @@ impl From<ApiPod> for Pod {
                 .unwrap_or_default(),
             created: metadata.creation_timestamp.unwrap_or_default().as_second(),
             released,
-            strategy: annotations.strategy.and_then(|text| text.parse().ok()),
+            // A misspelling must neither run two copies nor evict everything at once.
+            strategy: annotations
+                .strategy
+                .map(|text| text.parse().unwrap_or(crate::Strategy::Paced)),
             skip: is_true(annotations.skip),
             let_finish: is_true(annotations.let_finish),
             is_critical: spec.priority >= CRITICAL_PRIORITY,

@@ -48,6 +48,7 @@ pub(crate) enum Move {
 pub(crate) struct Answers {
     pub held_by_budget: bool,
     pub patch_forbidden: bool,
+    pub given_back: bool,
     pub delete_forbidden: bool,
 }
 
@@ -69,8 +70,8 @@ pub(crate) struct Situation<'a> {
 pub(crate) struct Verdict {
     pub pod: Arc<Pod>,
     pub fate: Fate,
-    /// Why it is paced although it should be replaced first.
-    pub fallback: Option<&'static str>,
+    /// How it departs from its strategy, and why.
+    pub note: Option<(&'static str, &'static str)>,
     /// When its fate changes by the clock alone.
     pub changes_at: Option<Timestamp>,
 }
@@ -96,7 +97,7 @@ pub(crate) fn plan(situation: &Situation) -> Vec<Verdict> {
             let mut verdict = Verdict {
                 pod: pod.clone(),
                 fate: Fate::Leaving,
-                fallback: None,
+                note: None,
                 changes_at: None,
             };
             verdict.fate = fixed.unwrap_or_else(|| situation.decide(&mut verdict, first_rank));
@@ -193,10 +194,24 @@ impl Situation<'_> {
                 deadline,
                 MARGIN + Duration::from_secs(grace_seconds(pod, self.settings).into()),
             ),
-            None => after(
-                after(self.cordoned, self.settings.delay),
-                self.settings.wait_timeout,
-            ),
+            None => {
+                let (start, timeout) = (
+                    after(self.cordoned, self.settings.delay),
+                    self.settings.wait_timeout,
+                );
+                let Some(workload) = self.workloads.get(&pod.workload) else {
+                    return after(start, timeout);
+                };
+                // A workload that keeps getting new pods is on its way, and each of its replicas gets the timeout.
+                let newest = workload
+                    .pods
+                    .iter()
+                    .filter_map(|pod| Timestamp::from_second(pod.created).ok())
+                    .max();
+                let replicas = u32::try_from(workload.desired.max(1)).unwrap_or(u32::MAX);
+                after(newest.unwrap_or(start).max(start), timeout)
+                    .min(after(start, timeout.saturating_mul(replicas)))
+            }
         }
     }
 
@@ -214,6 +229,16 @@ impl Situation<'_> {
         let answers = self.answers.get(&pod.uid).copied().unwrap_or_default();
         let leave_by = self.leave_by(pod);
         if self.now >= leave_by {
+            if leave_by <= self.cordoned
+                && self.deadline > Some(self.now)
+                && needs_workload(pod, self.settings)
+                && pod.is_serving()
+            {
+                verdict.note = Some((
+                    "is evicted at once",
+                    "its grace period leaves no time to wait",
+                ));
+            }
             return self.out_of_time(verdict, answers);
         }
         let start = after(self.cordoned, self.settings.delay);
@@ -227,12 +252,19 @@ impl Situation<'_> {
             Fate::Waits("DRAIN_DELAY has not passed")
         } else if pod.let_finish && !pod.is_finished() {
             Fate::Waits("it may finish its work")
-        } else if self.rank(pod) > first_rank {
-            Fate::Waits("other pods leave before it")
-        } else if !pod.is_serving() || !needs_workload(pod, self.settings) {
-            self.evict(pod, false)
         } else {
-            self.by_strategy(verdict, answers)
+            let careful = pod.is_serving() && needs_workload(pod, self.settings);
+            match if careful {
+                self.by_strategy(verdict, answers)
+            } else {
+                self.evict(pod, false)
+            } {
+                // Only the eviction waits for lower ranks, so that a replacement can start meanwhile.
+                Fate::Now(Move::Evict { .. }) if self.rank(pod) > first_rank => {
+                    Fate::Waits("other pods leave before it")
+                }
+                fate => fate,
+            }
         }
     }
 
@@ -244,11 +276,14 @@ impl Situation<'_> {
         if pod.released.is_none()
             && pod.strategy.unwrap_or(self.settings.strategy) == Strategy::ReplaceFirst
         {
-            verdict.fallback = workload
-                .refuses_release(pod)
-                .or(answers.patch_forbidden.then_some("it may not be patched"));
+            let fallback = (workload.refuses_release(pod))
+                .or(answers.patch_forbidden.then_some("it may not be patched"))
+                .or(answers
+                    .given_back
+                    .then_some("there is no room for an extra pod"));
+            verdict.note = fallback.map(|reason| ("is paced instead of replaced first", reason));
             // Scaled to nothing, its owner would start no replacement.
-            if verdict.fallback.is_none() && workload.desired > 0 {
+            if fallback.is_none() && workload.desired > 0 {
                 return Fate::Now(Move::Release);
             }
         }
@@ -257,6 +292,13 @@ impl Situation<'_> {
             .get(&pod.workload)
             .is_some_and(|uid| *uid != pod.uid && workload.still_runs(uid));
         match &pod.released {
+            Some(release)
+                if !answers.patch_forbidden
+                    && self.is_half_spent(pod, release.at)
+                    && workload.is_better_paced(pod, release.at.as_second()) =>
+            {
+                Fate::Now(Move::GiveBack)
+            }
             Some(release) if !workload.has_replaced(pod, release.at.as_second()) => {
                 Fate::Waits("its replacement is not ready yet")
             }
@@ -266,6 +308,10 @@ impl Situation<'_> {
             _ if turn_is_taken => WAITS_FOR_TURN,
             _ => self.evict(pod, true),
         }
+    }
+
+    fn is_half_spent(&self, pod: &Pod, since: Timestamp) -> bool {
+        self.now.duration_since(since) >= self.leave_by(pod).duration_since(self.now)
     }
 
     fn out_of_time(&self, verdict: &mut Verdict, answers: Answers) -> Fate {

@@ -193,12 +193,18 @@ fn paced_pods_go_one_at_a_time_until_time_runs_out() {
     case.no_deadline = true;
     assert!(matches!(case.fates(299)[..], [Fate::Waits(_)]));
     assert_eq!(case.fates(300), [EVICT]);
+    for (created, bound) in [(200, 500), (590, 600)] {
+        case.elsewhere[0].created = created;
+        assert!(matches!(case.fates(bound - 1)[..], [Fate::Waits(_)]));
+        assert_eq!(case.fates(bound), [EVICT]);
+    }
 }
 
 #[test]
 fn each_ready_replacement_lets_one_released_pod_go() {
     let new = |name, ready| Pod {
         created: 0,
+        node: "spare".into(),
         ready,
         ..running(name)
     };
@@ -248,4 +254,44 @@ fn a_held_pod_is_deleted_only_in_the_final_window_of_a_real_deadline() {
     assert_eq!(case.fates(500), [delete(1); 2]);
     case.no_deadline = true;
     assert_eq!(case.fates(5000), [EVICT; 2]);
+}
+
+#[test]
+fn replicas_with_no_room_for_an_extra_pod_are_given_back_in_time_to_be_paced() {
+    let mut case = Case {
+        here: vec![released("a"), released("b")],
+        desired: 2,
+        ..Case::default()
+    };
+    assert!(matches!(
+        case.fates(42)[..],
+        [Fate::Waits(_), Fate::Waits(_)]
+    ));
+    assert_eq!(case.fates(43), [Fate::Now(Move::GiveBack); 2]);
+    (case.here, case.desired) = (vec![released("a")], 1);
+    assert!(matches!(case.fates(84)[..], [Fate::Waits(_)]));
+}
+
+#[test]
+fn a_critical_pod_is_replaced_while_it_waits_for_ordinary_ones() {
+    let job = Pod {
+        let_finish: true,
+        workload: "".into(),
+        ..running("b")
+    };
+    let mut case = Case {
+        here: vec![
+            Pod {
+                is_critical: true,
+                ..running("a")
+            },
+            job,
+        ],
+        desired: 1,
+        ..Case::default()
+    };
+    case.settings.critical_last = true;
+    assert!(matches!(case.fates(0)[0], Fate::Waits(_)));
+    case.settings.strategy = Strategy::ReplaceFirst;
+    assert_eq!(case.fates(0)[0], Fate::Now(Move::Release));
 }
