@@ -3,6 +3,7 @@
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
+use nth_tests::aws::Fault;
 use nth_tests::aws::messages::state_change;
 use nth_tests::cluster::Role;
 use nth_tests::wait;
@@ -75,5 +76,30 @@ async fn the_node_of_a_terminated_instance_is_deleted() -> Result<()> {
     .await?;
     scene.wait_until_queue_is_empty().await?;
     assert!(!scene.marks_of(&bystander.name).await?.cordoned);
+    Ok(())
+}
+
+/// A message can be older than the instance's latest start, and only EC2 can tell.
+#[tokio::test]
+async fn a_stop_that_ec2_does_not_confirm_never_deletes_the_node() -> Result<()> {
+    let role = Role::watching().allow("", "nodes", &["delete"]);
+    let scene = queue_scene("unconfirmed", role).await?;
+    let env = [
+        ("ON_INSTANCE_STOPPED", "delete-node"),
+        ("CHECK_TAG_BEFORE_DRAINING", "false"),
+    ];
+    let _processor = scene.processor(&env).await?;
+    let nodes = Api::<Node>::all(scene.client.clone());
+
+    for ec2_answers in [false, true] {
+        scene.aws.heal();
+        if !ec2_answers {
+            scene.aws.fail("ec2:DescribeInstances", Fault::Throttle);
+        }
+        let message = scene.aws.send(state_change(&scene.instance_id, "stopped"));
+        scene.wait_until_deleted(message).await?;
+        let node = nodes.get_opt(&scene.name).await?;
+        assert!(node.is_some(), "EC2 answers: {ec2_answers}");
+    }
     Ok(())
 }

@@ -9,7 +9,7 @@ use kube::Api;
 use kube::api::{DeleteParams, Patch, PatchParams};
 use nth_tests::cluster::Role;
 use nth_tests::fixtures::{PodSpec, create};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::pods::SKIP;
 use super::rig::{DRAIN_ON_REBALANCE, Mode, Rig, assert_not_before, queue_scene};
@@ -25,6 +25,10 @@ fn attachments(scene: &Scene) -> Api<VolumeAttachment> {
     Api::all(scene.client.clone())
 }
 
+fn claim_spec() -> Value {
+    json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}})
+}
+
 /// Attaches a volume to `node`. The attachment has the volume's name.
 async fn attach(scene: &Scene, volume: &str, node: &str) -> Result<()> {
     let source = json!({"persistentVolumeName": volume});
@@ -37,17 +41,20 @@ async fn attach(scene: &Scene, volume: &str, node: &str) -> Result<()> {
     Ok(())
 }
 
-/// Runs a pod with a claim on an attached volume, and returns the volume's name.
-async fn run_with_volume(scene: &Scene, claim: &str, pod: PodSpec) -> Result<String> {
+/// Creates a claim on an attached volume, and returns the volume's name.
+async fn bind(scene: &Scene, claim: &str) -> Result<String> {
     let volume = format!("{}-{claim}", scene.name);
-    let spec = json!({
-        "accessModes": ["ReadWriteOnce"],
-        "resources": {"requests": {"storage": "1Gi"}},
-        "volumeName": volume,
-    });
+    let mut spec = claim_spec();
+    spec["volumeName"] = json!(volume);
     let claims = scene.namespace.api::<PersistentVolumeClaim>();
     create(&claims, json!({"metadata": {"name": claim}, "spec": spec})).await?;
     attach(scene, &volume, &scene.name).await?;
+    Ok(volume)
+}
+
+/// Runs a pod with a new claim, and returns the volume's name.
+async fn run_with_volume(scene: &Scene, claim: &str, pod: PodSpec) -> Result<String> {
+    let volume = bind(scene, claim).await?;
     let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]);
     scene.run(pod.spec("volumes", volumes)).await?;
     Ok(volume)
@@ -93,4 +100,25 @@ async fn the_wait_for_a_stuck_volume_has_a_bound() -> Result<()> {
     rig.wait_until_done().await?;
     assert_not_before(Instant::now(), raised + Duration::from_secs(6));
     Ok(())
+}
+
+#[tokio::test]
+async fn the_ephemeral_volume_of_a_pod_that_stays_is_not_waited_for() -> Result<()> {
+    let rig = Rig::with_role(Mode::Agent, "ephemeral", role()).await?;
+    let template = json!({"volumeClaimTemplate": {"spec": claim_spec()}});
+    let pod = PodSpec::new("cache")
+        .annotation(SKIP, "true")
+        .spec("volumes", json!([{"name": "data", "ephemeral": template}]));
+    rig.run(pod).await?;
+    // Kubernetes names such a claim after the pod and the volume.
+    bind(&rig, "cache-data").await?;
+    let env = [
+        ("WAIT_FOR_VOLUME_DETACH", "true"),
+        ("VOLUME_DETACH_TIMEOUT", "1h"),
+        DRAIN_ON_REBALANCE,
+    ];
+    let _agent = rig.start(&env).await?;
+
+    rig.rebalance();
+    rig.wait_until_done().await.map(drop)
 }
