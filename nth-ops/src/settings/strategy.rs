@@ -22,7 +22,7 @@ pub struct StrategyFlags {
     #[arg(long, default_value = "wait", value_name = "CHOICE")]
     pub on_deadline: OnDeadline,
     /// No pod is deleted earlier than this before the deadline.
-    #[arg(long, default_value = "60s", value_parser = duration)]
+    #[arg(long, default_value = "60s", value_parser = crate::flags::interval)]
     pub final_window: Duration,
     /// Evict system-critical pods after the others have left.
     #[arg(long)]

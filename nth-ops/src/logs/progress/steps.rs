@@ -63,18 +63,13 @@ impl ProgressLog {
                     );
                 }
             }
-            Step::PodLeaving {
-                pod,
-                exit: PodExit::Deleted,
-            } => {
-                if running.is_news(format!("deleted {pod} {}", pod.uid)) {
-                    warn!(node_name, %pod, time_left, "Pod deleted in spite of its budget, so that it stops before the deadline");
-                }
-            }
             Step::PodLeaving { pod, exit }
                 if running.is_news(format!("{exit:?} {pod} {}", pod.uid)) =>
             {
                 let message = match exit {
+                    PodExit::Deleted => {
+                        return warn!(node_name, %pod, time_left, "Pod deleted in spite of its budget, so that it stops before the deadline");
+                    }
                     PodExit::Evicted => "Pod evicted",
                     PodExit::DryRun => "Pod would have been evicted, but this is a dry run",
                     _ => "Pod asked to leave",
