@@ -98,10 +98,15 @@ impl Instances {
                 cause: "the look-up has stopped".to_owned(),
             })
         };
-        answer
-            .await
-            .unwrap_or_else(stopped)
-            .or_else(|error| cached.map(|(_, instance)| Some(instance)).ok_or(error))
+        answer.await.unwrap_or_else(stopped).or_else(|error| {
+            // Its tags still hold; its state may not.
+            let (_, known) = cached.ok_or(error)?;
+            Ok(Some(Arc::new(Instance {
+                details: known.details.clone(),
+                state: None,
+                launched: None,
+            })))
+        })
     }
 }
 

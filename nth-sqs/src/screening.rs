@@ -28,6 +28,9 @@ pub(crate) enum Verdict {
 
 /// Waits out EC2's outages, and fills in the notice's instance details.
 pub(crate) async fn screen(aws: &Aws, notice: &mut Notice) -> Verdict {
+    // What is done to a powered-off node would harm a running one, so that state stands only if EC2 agrees.
+    let powered_off = matches!(&*notice.event.state, "stopped" | "terminated");
+    let power_off = powered_off.then(|| std::mem::take(&mut notice.event.state));
     let (event, mut backoff) = (&notice.event, backoff());
     let expects_no_node = notice.warm_pool == WarmPool::Leaving && event.kind != Kind::Launch;
     let instance = loop {
@@ -58,11 +61,10 @@ pub(crate) async fn screen(aws: &Aws, notice: &mut Notice) -> Verdict {
         }
     };
     let verdict = judge(notice, &instance, expects_no_node);
-    if notice.event.kind == Kind::StateChange
-        && matches!(instance.state, Some(State::Pending | State::Running))
+    if let Some(state) =
+        power_off.filter(|_| matches!(instance.state, Some(State::Stopped | State::Terminated)))
     {
-        // What is done to a powered-off node would harm this one.
-        notice.event.state.clear();
+        notice.event.state = state;
     }
     let details = &mut notice.event.instance;
     let announced = std::mem::replace(details, instance.details.clone());

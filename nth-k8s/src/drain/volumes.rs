@@ -57,7 +57,7 @@ pub(super) async fn detached(
     let cluster = &drainer.cluster;
     let mut kept = Vec::new();
     for pod in staying {
-        for name in &pod.claims {
+        for name in pod.claims.iter().chain(&pod.own_claims) {
             let read = permitted(
                 cluster,
                 claim(cluster, &pod.namespace, name).await,

@@ -38,6 +38,8 @@ pub(crate) struct Pod {
     pub is_unschedulable: bool,
     /// The names of its PersistentVolumeClaims.
     pub claims: Box<[Arc<str>]>,
+    /// The names of the claims made for it alone, by generic ephemeral volumes.
+    pub own_claims: Box<[Arc<str>]>,
     /// It mounts a disk directly that attaches to one node at a time.
     pub has_inline_disk: bool,
     pub phase: Phase,

@@ -61,6 +61,8 @@ impl Toleration {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Volume {
+    name: String,
+    ephemeral: Option<IgnoredAny>,
     empty_dir: Option<IgnoredAny>,
     persistent_volume_claim: Option<Claim>,
     #[serde(alias = "iscsi", alias = "rbd", alias = "fc")]
@@ -157,6 +159,12 @@ impl From<ApiPod> for Pod {
             is_critical: spec.priority >= CRITICAL_PRIORITY,
             is_unschedulable: status.conditions.iter().any(unscheduled),
             claims: claims.map(|claim| claim.claim_name.clone()).collect(),
+            own_claims: spec
+                .volumes
+                .iter()
+                .filter(|volume| volume.ephemeral.is_some())
+                .map(|volume| format!("{}-{}", metadata.name, volume.name).into())
+                .collect(),
             has_inline_disk: spec
                 .volumes
                 .iter()
