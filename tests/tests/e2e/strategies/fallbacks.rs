@@ -5,10 +5,11 @@ use k8s_openapi::api::apps::v1::ReplicaSet;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Service};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use kube::Api;
+use kube::{Api, ResourceExt};
 use nth_tests::cluster::Role;
 use nth_tests::fixtures::create;
 use nth_tests::kubelet::{POOL_LABEL, START_ANNOTATION};
+use nth_tests::process::Process;
 use serde_json::{Value, json};
 
 use super::app::{App, GRACE, HASH, template};
@@ -64,10 +65,26 @@ fn named(name: &str, spec: Value) -> Value {
     json!({"metadata": {"name": name}, "spec": spec})
 }
 
+/// Checks that the app was paced, and that the log gives the reason once for each pod.
+async fn assert_fell_back(agent: &Process, app: &App<'_>, reason: &str) -> Result<()> {
+    app.assert_paced().await?;
+    let log = agent.log();
+    for pod in &app.originals {
+        let notice = format!("{} is paced instead", pod.name_any());
+        let lines: Vec<_> = log.lines().filter(|line| line.contains(&notice)).collect();
+        assert!(
+            matches!(lines[..], [line] if line.contains(reason)),
+            "{notice}: {lines:#?}"
+        );
+    }
+    Ok(())
+}
+
 #[tokio::test]
 async fn pods_that_must_not_run_twice_are_paced() -> Result<()> {
     let scene = agent_scene("fallback-copies").await?;
-    let disk = json!({"name": "data", "awsElasticBlockStore": {"volumeID": "vol-0123456789"}});
+    // Not EBS: the scheduler keeps two pods with one EBS volume off the same node.
+    let disk = json!({"name": "data", "fc": {"wwids": ["3600508b400105e21"]}});
     let (recreate, stateful, bare_set, claim, disk, shared, scratch) = tokio::try_join!(
         App::deployment(&scene, "recreate", 2),
         App::stateful_set(&scene, "stateful", 2),
@@ -81,12 +98,18 @@ async fn pods_that_must_not_run_twice_are_paced() -> Result<()> {
         .patch(json!({"spec": {"strategy": {"type": "Recreate", "rollingUpdate": null}}}))
         .await?;
     scene.add_spare_node().await?;
-    let _agent = scene.agent(REPLACE_FIRST).await?;
+    let agent = scene.agent(REPLACE_FIRST).await?;
 
     scene.imds.raise_spot();
 
-    for app in [recreate, stateful, bare_set, claim, disk] {
-        app.assert_paced().await?;
+    for (app, reason) in [
+        (recreate, "Recreate"),
+        (stateful, "does not belong to a Deployment"),
+        (bare_set, "does not belong to a Deployment"),
+        (claim, "volume"),
+        (disk, "volume"),
+    ] {
+        assert_fell_back(&agent, &app, reason).await?;
     }
     shared.assert_replaced_first().await?;
     scratch.assert_replaced_first().await
@@ -121,12 +144,12 @@ async fn pods_that_are_selected_by_their_hash_are_paced() -> Result<()> {
     });
     create::<NetworkPolicy>(&namespace.api(), named("isolated", spec)).await?;
     scene.add_spare_node().await?;
-    let _agent = scene.agent(REPLACE_FIRST).await?;
+    let agent = scene.agent(REPLACE_FIRST).await?;
 
     scene.imds.raise_spot();
 
     for app in [served, budgeted, isolated, admitted] {
-        app.assert_paced().await?;
+        assert_fell_back(&agent, &app, HASH).await?;
     }
     ordinary.assert_replaced_first().await
 }

@@ -80,7 +80,7 @@ async fn an_annotation_chooses_a_strategy_where_the_default_is_to_evict() -> Res
     scene.imds.raise_spot();
 
     plain.assert_evicted_at_once().await?;
-    unknown.assert_evicted_at_once().await?;
+    unknown.assert_paced().await?;
     paced.assert_paced().await?;
     replaced.assert_replaced_first().await?;
     untidy.assert_replaced_first().await
