@@ -8,6 +8,7 @@ pub mod aws;
 pub mod bench;
 pub mod cluster;
 pub mod demo;
+pub mod downtime;
 pub mod fixtures;
 pub mod imds;
 pub mod kubelet;

@@ -40,12 +40,6 @@ impl Figure {
     }
 
     fn row(&self) -> String {
-        let summary = |sorted: &[f64]| match (median(sorted), sorted.first(), sorted.last()) {
-            (Some(median), Some(low), Some(high)) => {
-                format!("{median:.1} {} ({low:.1} to {high:.1})", self.unit)
-            }
-            _ => "not run".into(),
-        };
         let (share, verdict) = match self.share() {
             Some(share) => (
                 format!("{share:.3}"),
@@ -66,8 +60,8 @@ impl Figure {
         } = self;
         format!(
             "| {name} | {} | {} | {share} | at most {target_share}{verdict} |",
-            summary(ours),
-            summary(peer)
+            summary(ours, self.unit),
+            summary(peer, self.unit)
         )
     }
 }
@@ -78,6 +72,16 @@ pub fn table(figures: &[Figure]) -> String {
     figures
         .iter()
         .fold(head.into(), |table, figure| table + "\n" + &figure.row())
+}
+
+/// The median and the range of sorted samples.
+pub fn summary(sorted: &[f64], unit: &str) -> String {
+    match (median(sorted), sorted.first(), sorted.last()) {
+        (Some(median), Some(low), Some(high)) => {
+            format!("{median:.1} {unit} ({low:.1} to {high:.1})")
+        }
+        _ => "not run".into(),
+    }
 }
 
 fn median(sorted: &[f64]) -> Option<f64> {

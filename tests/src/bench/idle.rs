@@ -19,7 +19,7 @@ pub async fn run(rig: &Rig, seconds: u32) -> Result<Vec<Figure>> {
     for copy in 0..COPIES {
         for handler in &rig.handlers {
             let node = rig.node(&format!("{}-{copy}", handler.name())).await?;
-            agents.push((handler, rig.agent(handler, &node).await?));
+            agents.push((handler, rig.agent(handler, &node, &[]).await?));
         }
     }
     eprintln!("idle: settling for {SETTLE:?}, then measuring for {seconds}s");

@@ -29,7 +29,7 @@ pub async fn from_queue(rig: &Rig, trials: u32) -> Result<Vec<Figure>> {
 
 async fn notice(rig: &Rig, handler: &Handler, name: &str, phase: Duration) -> Result<f64> {
     let node = rig.node_with_pods(name, PODS).await?;
-    let mut agent = rig.agent(handler, &node).await?;
+    let mut agent = rig.agent(handler, &node, &[]).await?;
     sleep(SETTLE + phase).await;
 
     let raised = Timestamp::now();

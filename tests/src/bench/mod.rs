@@ -2,6 +2,7 @@
 //!
 //! Each scenario is a module with a function that returns its figures.
 
+mod availability;
 mod budget;
 mod figure;
 mod idle;
@@ -12,6 +13,7 @@ mod trials;
 mod usage;
 
 use anyhow::{Result, ensure};
+use availability::Availability;
 use clap::{Parser, ValueEnum};
 use figure::Figure;
 use rig::Rig;
@@ -45,6 +47,8 @@ pub struct Options {
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Scenario {
+    /// Time with no ready replica during a spot reclaim, by drain strategy
+    Availability,
     /// From a spot notice to the first eviction
     Latency,
     /// Memory and CPU while nothing happens
@@ -55,25 +59,13 @@ enum Scenario {
     Budget,
 }
 
-impl Scenario {
-    async fn run(self, options: &Options) -> Result<Vec<Figure>> {
-        let rig = Rig::start(options).await?;
-        match self {
-            Self::Latency => latency::from_metadata(&rig, options.trials).await,
-            Self::Idle => idle::run(&rig, options.idle_seconds).await,
-            Self::Queue => latency::from_queue(&rig, options.trials).await,
-            Self::Budget => budget::run(&rig, options.trials).await,
-        }
-    }
-}
-
 fn variable(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=')
         .map(|(name, value)| (name.into(), value.into()))
         .ok_or("expected NAME=VALUE")
 }
 
-/// Runs the scenarios, with progress on standard error and a table of figures on standard output.
+/// Runs the scenarios, with progress on standard error and tables of figures on standard output.
 pub async fn run(options: Options) -> Result<()> {
     if let Some(peer) = &options.peer {
         ensure!(peer.is_file(), "--peer: {} is not a file", peer.display());
@@ -88,14 +80,40 @@ pub async fn run(options: Options) -> Result<()> {
         &options.scenarios
     };
     let mut figures = Vec::new();
+    let mut availability = None;
     for scenario in scenarios {
-        figures.extend(scenario.run(&options).await?);
+        let rig = Rig::start(&options, matches!(scenario, Scenario::Availability)).await?;
+        match scenario {
+            Scenario::Availability => availability = Some(availability::run(&rig).await?),
+            Scenario::Latency => {
+                figures.extend(latency::from_metadata(&rig, options.trials).await?)
+            }
+            Scenario::Idle => figures.extend(idle::run(&rig, options.idle_seconds).await?),
+            Scenario::Queue => figures.extend(latency::from_queue(&rig, options.trials).await?),
+            Scenario::Budget => figures.extend(budget::run(&rig, options.trials).await?),
+        }
     }
-    println!("{}\n\n{}", usage::machine()?, figure::table(&figures));
+    report(availability.as_ref(), &figures)
+}
+
+/// Prints the tables, and fails if a target is missed.
+fn report(availability: Option<&Availability>, figures: &[Figure]) -> Result<()> {
+    println!("{}", usage::machine()?);
+    if let Some(availability) = availability {
+        println!("\n{}", availability.table());
+    }
+    if !figures.is_empty() {
+        println!("\n{}", figure::table(figures));
+    }
     let missed: Vec<_> = figures
         .iter()
         .filter(|figure| figure.is_missed())
         .map(|figure| figure.name)
+        .chain(
+            availability
+                .is_some_and(Availability::is_missed)
+                .then_some("Availability"),
+        )
         .collect();
     ensure!(missed.is_empty(), "targets missed: {}", missed.join("; "));
     Ok(())

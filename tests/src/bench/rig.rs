@@ -53,16 +53,21 @@ pub struct Rig {
 }
 
 impl Rig {
-    pub async fn start(options: &Options) -> Result<Self> {
+    /// With `workloads`, the controllers and the scheduler run, and the role allows every strategy.
+    pub async fn start(options: &Options, workloads: bool) -> Result<Self> {
         eprintln!("Starting a control plane");
         let plane = ControlPlane::start(cluster::Options {
             audit: true,
+            controllers: workloads,
             ..cluster::Options::default()
         })
         .await?;
-        let account = plane
-            .account("handler", Role::watching().with_events())
-            .await?;
+        let role = if workloads {
+            Role::strategies()
+        } else {
+            Role::watching()
+        };
+        let account = plane.account("handler", role.with_events()).await?;
         let mut handlers = vec![Handler::Ours];
         if let Some(peer) = &options.peer {
             sandbox::write_service_account(&account.token, plane.ca_certificate())?;
@@ -138,12 +143,18 @@ impl Rig {
     }
 
     /// Starts a handler on a node, and waits until it polls for spot notices.
-    pub async fn agent(&self, handler: &Handler, node: &NodeSpec) -> Result<Agent> {
+    pub async fn agent(
+        &self,
+        handler: &Handler,
+        node: &NodeSpec,
+        settings: &[(&str, &str)],
+    ) -> Result<Agent> {
         let imds = Imds::start(&node.instance_id).await?;
         let mut command = self.command(handler, "nth-agent")?;
         command
             .env("NODE_NAME", &node.name)
-            .env("INSTANCE_METADATA_URL", imds.url());
+            .env("INSTANCE_METADATA_URL", imds.url())
+            .envs(settings.iter().copied());
         let mut process = Process::spawn(command)?;
         wait::until("the first poll for a spot notice", async || {
             process.ensure_running()?;

@@ -28,7 +28,12 @@ pub async fn enter() -> Result<()> {
         return run("mount", &["-t", "tmpfs", "tmpfs", "/var/run"]);
     }
     // Nothing can be downloaded from inside.
-    tokio::try_join!(assets::tool("etcd"), assets::tool("kube-apiserver"))?;
+    tokio::try_join!(
+        assets::tool("etcd"),
+        assets::tool("kube-apiserver"),
+        assets::tool("kube-controller-manager"),
+        assets::tool("kube-scheduler")
+    )?;
     let error = Command::new("unshare")
         .args(["--user", "--map-root-user", "--mount", "--net", "--"])
         .arg(env::current_exe()?)

@@ -1,6 +1,7 @@
 //! The demos: the real binaries at work on a small web shop.
 
 mod queue;
+mod reclaim;
 mod screen;
 mod shop;
 mod spot;

@@ -1,10 +1,12 @@
 //! A mix of messages, and the real queue processor draining nodes and releasing their hooks.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 
 use super::screen::{self, Tone, heading, say};
-use super::shop::{DAEMON_SET, GUARDED, MIN_AVAILABLE, Shop};
-use super::story::Story;
+use super::shop::{DAEMON_SET, Shop};
+use super::story::{GUARDED, MIN_AVAILABLE, Story};
 use crate::aws::{Aws, Instance, LifecycleAction, Policy, messages};
 use crate::cluster::{ControlPlane, Options, Role};
 use crate::kubelet::NodeSpec;
@@ -18,6 +20,8 @@ const UNMANAGED: &str = "node-d";
 const QUIET: &str = "node-e";
 const LAUNCHED: &str = "node-f";
 const DOOMED: [&str; 3] = [SPOT, SCALED_IN, AT_RISK];
+const DEPLOYMENTS: [(&str, u32); 3] = [(GUARDED, 4), ("web", 3), ("search", 3)];
+const START_TIME: Duration = Duration::from_secs(3);
 
 /// A lifecycle action that holds a node's instance.
 struct Hook {
@@ -48,7 +52,9 @@ pub async fn queue() -> Result<()> {
     .await?;
 
     heading("2/5  Deploying a web shop on five nodes");
-    let mut shop = Shop::open(&plane, &[SPOT, SCALED_IN, AT_RISK, UNMANAGED, QUIET]).await?;
+    let nodes = [SPOT, SCALED_IN, AT_RISK, UNMANAGED, QUIET];
+    let mut shop = Shop::open(&plane, &nodes, &DEPLOYMENTS, START_TIME).await?;
+    shop.namespace.budget(GUARDED, MIN_AVAILABLE).await?;
     shop.show().await?;
     say(&format!(
         "  A disruption budget keeps {MIN_AVAILABLE} {GUARDED} pods ready. `{DAEMON_SET}` is a DaemonSet."

@@ -13,30 +13,35 @@ use crate::fixtures::{Namespace, PodSpec};
 use crate::kubelet::{Kubelet, NodeSpec, Step, Timing};
 
 const POOL: &str = "demo";
-const TIMING: Timing = Timing {
-    start: Duration::from_secs(3),
-    stop: Duration::from_secs(2),
-};
+const STOP_TIME: Duration = Duration::from_secs(2);
 
-/// The Deployment that has a disruption budget.
-pub(super) const GUARDED: &str = "checkout";
-pub(super) const MIN_AVAILABLE: u32 = 3;
-/// On three nodes, some node holds two, and the budget has work to do.
-pub(super) const DEPLOYMENTS: [(&str, u32); 3] = [(GUARDED, 4), ("web", 3), ("search", 3)];
 pub(super) const DAEMON_SET: &str = "logs";
 
 pub(super) struct Shop {
     pub kubelet: Kubelet,
     pub namespace: Namespace,
     pub nodes: Vec<NodeSpec>,
+    /// Each one's name and replicas.
+    pub deployments: &'static [(&'static str, u32)],
     node_api: Api<Node>,
 }
 
 impl Shop {
     /// Registers the nodes, and waits until every pod runs.
-    pub async fn open(plane: &ControlPlane, names: &[&str]) -> Result<Self> {
+    pub async fn open(
+        plane: &ControlPlane,
+        names: &[&str],
+        deployments: &'static [(&'static str, u32)],
+        start_time: Duration,
+    ) -> Result<Self> {
         let client = plane.client()?;
-        let kubelet = Kubelet::start(client.clone(), TIMING);
+        let kubelet = Kubelet::start(
+            client.clone(),
+            Timing {
+                start: start_time,
+                stop: STOP_TIME,
+            },
+        );
         let nodes = names
             .iter()
             .map(|name| NodeSpec::new(name, POOL))
@@ -48,7 +53,7 @@ impl Shop {
         namespace
             .daemon_set(PodSpec::new(DAEMON_SET).in_pool(POOL))
             .await?;
-        for (app, replicas) in DEPLOYMENTS {
+        for &(app, replicas) in deployments {
             namespace
                 .deployment(PodSpec::new(app).in_pool(POOL), replicas)
                 .await?;
@@ -57,17 +62,17 @@ impl Shop {
             kubelet,
             namespace,
             nodes,
+            deployments,
             node_api: Api::all(client),
         };
         shop.namespace
             .wait_until_running(DAEMON_SET, shop.nodes.len())
             .await?;
-        for (app, replicas) in DEPLOYMENTS {
+        for &(app, replicas) in deployments {
             shop.namespace
                 .wait_until_running(app, replicas as usize)
                 .await?;
         }
-        shop.namespace.budget(GUARDED, MIN_AVAILABLE).await?;
         Ok(shop)
     }
 
@@ -92,7 +97,7 @@ impl Shop {
     /// Whether every Deployment has exactly its replicas running.
     pub async fn is_at_full_strength(&self) -> Result<bool> {
         let mut full = true;
-        for (app, replicas) in DEPLOYMENTS {
+        for &(app, replicas) in self.deployments {
             let replicas = replicas as usize;
             full &= self
                 .namespace

@@ -1,31 +1,27 @@
-//! A spot notice, and the real agent moving a node's pods.
+//! Two spot reclaims hit an application with one replica: one drained by eviction, one by replacement.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::screen::{self, Tone, heading, say};
-use super::shop::{DAEMON_SET, GUARDED, MIN_AVAILABLE, Shop};
-use super::story::Story;
-use crate::cluster::{ControlPlane, Options, Role};
+use super::reclaim::{Outcome, Reclaim};
+use super::screen::{self, heading, say};
+use super::shop::{DAEMON_SET, Shop};
+use crate::cluster::{Account, ControlPlane, Options, Role};
 use crate::imds::Imds;
+use crate::kubelet::Step;
 use crate::process::Process;
 use crate::{product, wait};
 
+const APP: &str = "checkout";
+const START_TIME: Duration = Duration::from_secs(5);
 const NOTICE_PERIOD: Duration = Duration::from_secs(120);
-
-/// One node's emulated metadata service, and the agent that polls it.
-struct Instance {
-    node: String,
-    imds: Imds,
-    agent: Process,
-}
 
 /// Runs the demo and checks its result. All that it started ends with it, or when it is dropped.
 pub async fn spot() -> Result<()> {
-    say("AWS can take back a spot instance at two minutes' notice. Watch nth-agent move the");
-    say("pods off such a node in time. Kubernetes and the agent are real; the nodes and AWS");
-    say("are simulated, all on this machine.");
+    say("AWS can take back a spot instance at two minutes' notice. Watch that happen twice to an");
+    say("app with one replica: first nth-agent evicts its pod, then it replaces the pod first.");
+    say("Kubernetes and the agent are real; the nodes and AWS are simulated, on this machine.");
 
     heading("1/5  Starting Kubernetes: etcd, API server, controllers and scheduler");
     let plane = ControlPlane::start(Options {
@@ -33,107 +29,88 @@ pub async fn spot() -> Result<()> {
         ..Options::default()
     })
     .await?;
+    let account = plane.account("nth-agent", Role::strategies()).await?;
 
-    heading("2/5  Deploying a web shop on three nodes");
-    let shop = Shop::open(&plane, &["node-a", "node-b", "node-c"]).await?;
+    heading(&format!("2/5  Deploying `{APP}` on one of three nodes"));
+    let nodes = ["node-a", "node-b", "node-c"];
+    let shop = Shop::open(&plane, &nodes, &[(APP, 1)], START_TIME).await?;
     shop.show().await?;
     say(&format!(
-        "  A disruption budget keeps {MIN_AVAILABLE} {GUARDED} pods ready. `{DAEMON_SET}` is a DaemonSet."
+        "  A {APP} pod takes {} s to start. `{DAEMON_SET}` is a DaemonSet, and stays where it is.",
+        START_TIME.as_secs()
     ));
 
-    heading("3/5  Starting nth-agent on each node");
-    let mut instances = start_agents(&plane, &shop).await?;
-    let mut doomed = instances.swap_remove(most_guarded_pods(&shop).await?);
+    heading("3/5  DRAIN_STRATEGY=evict, the default: stop the pod, and Kubernetes starts another");
+    let evicted = reclaim(&shop, &account, "evict").await?;
 
-    heading(&format!("4/5  AWS reclaims {}", doomed.node));
-    say("     time  pods gone");
-    let notice = format!(
-        "Spot notice: {} will be terminated in {} s",
-        doomed.node,
-        NOTICE_PERIOD.as_secs()
-    );
-    let mut story = Story::begin(&shop, &[&doomed.node]);
-    story.note(Tone::Notice, &notice);
-    doomed.imds.raise_spot();
-    let told = wait::until("the pods to move", async || {
-        doomed.agent.ensure_running()?;
-        story.advance().await
-    });
-    told.await.with_context(|| doomed.agent.log_tail())?;
+    heading("4/5  DRAIN_STRATEGY=replace-first: start another pod, then stop the old one");
+    let replaced = reclaim(&shop, &account, "replace-first").await?;
 
     heading("5/5  Checking the result");
     shop.show().await?;
     say("");
-    check(&shop, &story, &doomed.node)
-        .await
-        .with_context(|| doomed.agent.log_tail())?;
+    check(&shop, &evicted, &replaced).await?;
 
-    drop((doomed, instances, shop, plane));
-    say("\nThe node can go. Everything that the demo started has been stopped.");
+    drop((shop, plane));
+    say("\nEverything that the demo started has been stopped. Read on in docs/strategies.md.");
     Ok(())
 }
 
-async fn start_agents(plane: &ControlPlane, shop: &Shop) -> Result<Vec<Instance>> {
-    let account = plane.account("nth-agent", Role::watching()).await?;
-    let mut instances = Vec::new();
-    for node in &shop.nodes {
-        let imds = Imds::start(&node.instance_id).await?;
-        let mut agent = Process::spawn(product::agent(
-            &node.name,
-            &account.kubeconfig,
-            &imds.url(),
-        )?)?;
-        agent.wait_for_log(product::STARTED).await?;
-        say(&format!(
-            "    {}  watching the metadata of instance {}",
-            node.name, node.instance_id
-        ));
-        instances.push(Instance {
-            node: node.name.clone(),
-            imds,
-            agent,
-        });
-    }
-    Ok(instances)
+/// Starts an agent on the application's node, gives it a spot notice, and tells what follows.
+async fn reclaim(shop: &Shop, account: &Account, strategy: &str) -> Result<Outcome> {
+    let timeline = shop.kubelet.timeline();
+    let pod = timeline
+        .iter()
+        .rfind(|event| event.app == APP && event.step == Step::Ready)
+        .context("the application has no ready pod")?;
+    let node = shop.nodes.iter().find(|node| node.name == pod.node);
+    let imds = Imds::start(&node.context("no such node")?.instance_id).await?;
+    let mut command = product::agent(&pod.node, &account.kubeconfig, &imds.url())?;
+    command.env("DRAIN_STRATEGY", strategy);
+    let mut agent = Process::spawn(command)?;
+    agent.wait_for_log(product::STARTED).await?;
+
+    let mut reclaim = Reclaim::begin(shop, pod, NOTICE_PERIOD);
+    imds.raise_spot();
+    let told = wait::until_some("the pod to move", async || {
+        agent.ensure_running()?;
+        reclaim.advance().await
+    });
+    told.await.with_context(|| agent.log_tail())
 }
 
-/// The index of the node where the disruption budget matters most.
-async fn most_guarded_pods(shop: &Shop) -> Result<usize> {
-    let mut counts = Vec::new();
-    for node in &shop.nodes {
-        counts.push(shop.apps_on(&node.name).await?.remove(GUARDED));
-    }
-    (0..counts.len())
-        .max_by_key(|&index| counts[index])
-        .context("the shop has no nodes")
-}
-
-async fn check(shop: &Shop, story: &Story<'_>, node: &str) -> Result<()> {
-    let emptied_after = story.emptied_after.unwrap_or(Duration::MAX);
+async fn check(shop: &Shop, evicted: &Outcome, replaced: &Outcome) -> Result<()> {
+    let (first, second) = (&evicted.node, &replaced.node);
+    let slowest = evicted.emptied_after.max(replaced.emptied_after);
     screen::checks(&[
         (
-            shop.is_drained(node).await?,
-            format!("{node} is cordoned, and only its DaemonSet pod is left"),
+            !evicted.downtime.is_zero(),
+            format!(
+                "evict:          {APP} was down for {:.1} s",
+                evicted.downtime.as_secs_f64()
+            ),
         ),
         (
-            emptied_after < NOTICE_PERIOD,
+            replaced.downtime.is_zero(),
+            format!("replace-first:  {APP} was never down"),
+        ),
+        (
+            shop.is_drained(first).await?
+                && shop.is_drained(second).await?
+                && slowest < NOTICE_PERIOD,
             format!(
-                "The drain took {:.1} s of the {} s allowed",
-                emptied_after.as_secs_f64(),
+                "{first} and {second} were each drained within {:.1} s of the {} s allowed",
+                slowest.as_secs_f64(),
                 NOTICE_PERIOD.as_secs()
             ),
         ),
         (
             shop.is_at_full_strength().await?,
-            "Every Deployment has all its replicas again".into(),
+            format!("{APP} has exactly one pod again"),
         ),
         (
-            story.fewest_guarded >= MIN_AVAILABLE as usize,
-            format!("{GUARDED} never had fewer than {MIN_AVAILABLE} ready pods"),
-        ),
-        (
-            shop.is_untouched_but_for(&[node]).await?,
-            "No other node was cordoned or lost a pod".into(),
+            shop.is_untouched_but_for(&[first, second]).await?,
+            "The third node was not cordoned, and lost no pod".into(),
         ),
     ])
 }

@@ -5,8 +5,12 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::screen::{self, Tone};
-use super::shop::{DAEMON_SET, DEPLOYMENTS, GUARDED, MIN_AVAILABLE, Shop};
+use super::shop::{DAEMON_SET, Shop};
 use crate::kubelet::{PodEvent, Step};
+
+/// The Deployment that has a disruption budget.
+pub(super) const GUARDED: &str = "checkout";
+pub(super) const MIN_AVAILABLE: u32 = 3;
 
 pub(super) struct Story<'a> {
     shop: &'a Shop,
@@ -78,7 +82,9 @@ impl<'a> Story<'a> {
         for event in events {
             self.take(event);
         }
-        let restored = DEPLOYMENTS
+        let restored = self
+            .shop
+            .deployments
             .iter()
             .all(|(app, replicas)| self.serving(app) == *replicas as usize);
         Ok(self.emptied_after.is_some() && restored)

@@ -23,16 +23,17 @@ async fn wait_until_empty(folder: PathBuf) -> Result<()> {
 }
 
 #[tokio::test]
-async fn the_demo_drains_a_node_and_passes_its_checks() -> Result<()> {
+async fn the_demo_shows_an_outage_under_evict_and_none_under_replace_first() -> Result<()> {
     let (mut demo, folder) = start(&[])?;
     for stage in [
         "2/5",
         "Spot notice",
         "is cordoned",
-        "is evicted",
-        "must wait",
-        "has left",
-        "5/5",
+        "DOWN      The old pod is evicted",
+        "up        The old pod is released",
+        "up        The old pod is evicted",
+        "ok      evict:          checkout was down for",
+        "ok      replace-first:  checkout was never down",
     ] {
         demo.wait_for_log(stage).await?;
     }
