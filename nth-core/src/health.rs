@@ -155,6 +155,11 @@ impl SourceHealth {
         state.status.last_error = Some(error);
     }
 
+    /// The source is no longer called, so its last result says nothing.
+    pub(crate) fn rest(&self) {
+        lock(&self.state).status.healthy = None;
+    }
+
     /// Counts a message that could not be read. The source itself stays healthy.
     pub fn count_unreadable(&self) {
         lock(&self.state).status.unreadable += 1;

@@ -27,7 +27,7 @@ pub trait Monitor: Send + Sync {
         None
     }
 
-    /// Called once at shutdown, after the last receipt was settled or dropped.
+    /// Called at shutdown and on losing the lead, after the last receipt was settled or dropped.
     async fn close(&self) {}
 }
 

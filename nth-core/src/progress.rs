@@ -100,6 +100,8 @@ pub enum Progress {
         /// The error and its causes.
         error: String,
     },
+    /// This replica took the lead, or stands by. Work that was running has been dropped, unreported.
+    Leadership(bool),
     /// The store's counts, every few minutes.
     Statistics(Statistics),
 }

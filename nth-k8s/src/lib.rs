@@ -5,6 +5,7 @@
 //! - [`NodeHandler`] is the [`nth_core::Handler`]: it marks, drains and restores nodes.
 //! - [`EventRecorder`] writes the engine's progress as Kubernetes Events.
 //! - [`UnschedulableBrake`] holds routine drains back while the cluster is full.
+//! - [`Election`] lets one of several replicas lead.
 //! - [`Recovery`] is the [`nth_core::Monitor`] that resumes what an earlier process recorded.
 //!
 //! ```no_run
@@ -26,6 +27,7 @@
 mod api;
 mod brake;
 mod drain;
+mod election;
 mod error;
 mod events;
 mod handler;
@@ -38,6 +40,7 @@ mod selector;
 pub use api::{Cluster, ClusterSettings};
 pub use brake::UnschedulableBrake;
 pub use drain::{DrainSettings, Strategy, UnknownStrategy};
+pub use election::Election;
 pub use error::Error;
 pub use events::{EventRecorder, EventSettings};
 pub use handler::NodeHandler;

@@ -7,7 +7,7 @@ use crate::{
     settings::CommonFlags,
 };
 use nth_core::{BoxError, CancellationToken, Engine, Monitor, Subscription};
-use nth_k8s::Cluster;
+use nth_k8s::{Cluster, Election};
 use std::{io, sync::Arc, time::Duration};
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
@@ -23,6 +23,7 @@ pub struct Service {
     monitors: Vec<String>,
     observers: JoinSet<()>,
     metrics: Option<Metrics>,
+    election: Option<Election>,
 }
 
 impl Service {
@@ -40,6 +41,7 @@ impl Service {
             monitors: Vec::new(),
             observers: JoinSet::new(),
             metrics: metrics.clone(),
+            election: None,
         };
         service = service.observer(|progress| log.run(progress));
         if let Some(recorder) = flags.events.recorder(cluster, mode)? {
@@ -68,6 +70,13 @@ impl Service {
         self
     }
 
+    /// Works only while this replica holds the election's Lease.
+    pub fn election(mut self, election: Election) -> Self {
+        self.engine = self.engine.leadership(election.leadership());
+        self.election = Some(election);
+        self
+    }
+
     /// Spawns an observer. It should return when its subscription ends, and gets 3 s for that.
     pub fn observer<F>(mut self, observer: impl FnOnce(Subscription) -> F) -> Self
     where
@@ -84,6 +93,7 @@ impl Service {
             engine,
             monitors,
             mut observers,
+            election,
             ..
         } = self;
         let stop = CancellationToken::new();
@@ -95,7 +105,14 @@ impl Service {
             tracing::info!(source, "Started monitoring for events");
         }
 
+        // The Lease is kept until the engine has stopped, so that no two replicas act at once.
+        let resign = CancellationToken::new();
+        let election = election.map(|election| tokio::spawn(election.run(resign.clone())));
         engine.run(stop).await;
+        resign.cancel();
+        if let Some(election) = election {
+            let _ = election.await;
+        }
 
         let flush = async { while observers.join_next().await.is_some() {} };
         if tokio::time::timeout(OBSERVER_FLUSH_LIMIT, flush)

@@ -47,6 +47,9 @@ async fn run(parsed: Parsed<Settings>) -> Result<ExitCode, BoxError> {
         .monitor(Arc::new(Recovery::new(nodes.clone())));
 
     let mut service = Service::new(engine, common, Mode::Queue, &cluster)?;
+    if let Some(election) = settings.election.election(common, &cluster, &health)? {
+        service = service.election(election);
+    }
     for monitor in monitors(&settings, &aws)? {
         service = service.monitor(monitor);
     }

@@ -43,8 +43,8 @@ enum Ended {
     Settled,
 }
 
-pub(super) struct Driver {
-    engine: Engine,
+pub(super) struct Driver<'a> {
+    engine: &'a mut Engine,
     store: EventStore<Arc<dyn Receipt>>,
     tasks: JoinSet<Ended>,
     jobs: BTreeMap<(String, Lane), watch::Sender<Arc<Work>>>,
@@ -54,8 +54,8 @@ pub(super) struct Driver {
     last_full_warning: Option<Instant>,
 }
 
-impl Driver {
-    pub fn new(engine: Engine) -> Self {
+impl<'a> Driver<'a> {
+    pub fn new(engine: &'a mut Engine) -> Self {
         let recovering = engine.monitors.iter().filter(|monitor| monitor.recovers());
         let recovering: BTreeSet<_> = recovering
             .map(|monitor| monitor.name().to_owned())
@@ -75,7 +75,7 @@ impl Driver {
         }
     }
 
-    pub async fn run_until(&mut self, stop: CancellationToken) {
+    pub async fn run_until(&mut self, stop: &CancellationToken) {
         loop {
             let wait = self.poll();
             tokio::select! {
@@ -86,8 +86,8 @@ impl Driver {
         }
     }
 
-    /// Lets running work and acknowledgements end, then drops whatever is left.
-    pub async fn finish(mut self, grace: Duration) {
+    /// Lets running work and acknowledgements end, for `grace` at most.
+    pub async fn finish(&mut self, grace: Duration) {
         self.store.stop();
         let limit = sleep(grace);
         tokio::pin!(limit);
@@ -109,6 +109,10 @@ impl Driver {
                 "Stopping with work unfinished; a restart resumes it"
             );
         }
+    }
+
+    /// Drops all work and every receipt.
+    pub async fn abandon(mut self) {
         self.tasks.shutdown().await;
     }
 

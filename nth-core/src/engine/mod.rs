@@ -3,15 +3,22 @@
 mod driver;
 mod tasks;
 
-use crate::{Handler, Health, Monitor, Notifier, Policy, Sink, Subscription, monitor::Input};
+use crate::{
+    Handler, Health, Monitor, Notifier, Policy, Progress, Sink, Subscription, monitor::Input,
+};
 use driver::Driver;
 use jiff::Timestamp;
 use std::{sync::Arc, time::Duration};
-use tokio::{sync::mpsc, task::JoinSet};
+use tokio::{
+    sync::{mpsc, watch},
+    task::JoinSet,
+};
 use tokio_util::sync::CancellationToken;
 
 const INPUT_QUEUE: usize = 1024;
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+/// A successor is waiting, so only a request or two may finish.
+const HANDOVER_GRACE: Duration = Duration::from_millis(100);
 
 type WallClock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
 
@@ -32,6 +39,7 @@ pub struct Engine {
     health: Health,
     shutdown_grace: Duration,
     wall_clock: WallClock,
+    leadership: Option<watch::Receiver<bool>>,
     sender: mpsc::Sender<Input>,
     inputs: mpsc::Receiver<Input>,
 }
@@ -47,6 +55,7 @@ impl Engine {
             health: Health::default(),
             shutdown_grace: Duration::from_secs(25),
             wall_clock: Arc::new(Timestamp::now),
+            leadership: None,
             sender,
             inputs,
         }
@@ -67,6 +76,13 @@ impl Engine {
     /// How long running work may go on after the stop. Default: 25 s.
     pub fn shutdown_grace(mut self, grace: Duration) -> Self {
         self.shutdown_grace = grace;
+        self
+    }
+
+    /// Works only while this is true. When it turns false, all work is dropped at once and its
+    /// events are left to their sources; a stop then has next to no grace either.
+    pub fn leadership(mut self, leads: watch::Receiver<bool>) -> Self {
+        self.leadership = Some(leads);
         self
     }
 
@@ -93,7 +109,45 @@ impl Engine {
 
     /// Runs until `stop` is cancelled, then lets running work finish within the shutdown grace.
     /// Dropping the future stops everything at once.
-    pub async fn run(self, stop: CancellationToken) {
+    pub async fn run(mut self, stop: CancellationToken) {
+        match self.leadership.take() {
+            None => self.serve(&stop, std::future::pending()).await,
+            Some(leadership) => self.serve_in_turns(&stop, leadership).await,
+        }
+        self.health.progress.close();
+    }
+
+    async fn serve_in_turns(
+        &mut self,
+        stop: &CancellationToken,
+        mut leadership: watch::Receiver<bool>,
+    ) {
+        self.shutdown_grace = self.shutdown_grace.min(HANDOVER_GRACE);
+        self.health.progress.publish(Progress::Leadership(false));
+        while stop
+            .run_until_cancelled(leadership.wait_for(|leads| *leads))
+            .await
+            .is_some_and(|led| led.is_ok())
+        {
+            // What is left from an earlier turn may be out of date, and its receipts hold messages.
+            while self.inputs.try_recv().is_ok() {}
+            self.health.progress.publish(Progress::Leadership(true));
+            // Any change is a loss, even if the lead has been won back since.
+            self.serve(stop, async { drop(leadership.changed().await) })
+                .await;
+            self.health.progress.publish(Progress::Leadership(false));
+            self.monitors
+                .iter()
+                .for_each(|monitor| self.health.source(monitor.name()).rest());
+            if leadership.has_changed().is_err() {
+                break;
+            }
+        }
+        stop.cancelled().await;
+    }
+
+    /// Works until the stop, or until `deposed`, which ends everything at once.
+    async fn serve(&mut self, stop: &CancellationToken, deposed: impl Future<Output = ()>) {
         let mut running_monitors = JoinSet::new();
         for monitor in &self.monitors {
             let name = monitor.name();
@@ -104,18 +158,25 @@ impl Engine {
             };
             running_monitors.spawn(tasks::supervise(monitor.clone(), sink));
         }
-        let (monitors, health, grace) = (
-            self.monitors.clone(),
-            self.health.clone(),
-            self.shutdown_grace,
-        );
+        let grace = self.shutdown_grace;
         let mut driver = Driver::new(self);
-        driver.run_until(stop).await;
+        let working = async {
+            driver.run_until(stop).await;
+            running_monitors.shutdown().await;
+            driver.finish(grace).await;
+        };
+        tokio::select! {
+            biased;
+            () = deposed => {}
+            () = working => {}
+        }
+        running_monitors.abort_all();
+        driver.abandon().await;
         running_monitors.shutdown().await;
-        driver.finish(grace).await;
-        let closing = futures::future::join_all(monitors.iter().map(|monitor| monitor.close()));
+        while self.inputs.try_recv().is_ok() {}
+        let closing =
+            futures::future::join_all(self.monitors.iter().map(|monitor| monitor.close()));
         let _ = tokio::time::timeout(CLOSE_TIMEOUT, closing).await;
-        health.set_heartbeat(None);
-        health.progress.close();
+        self.health.set_heartbeat(None);
     }
 }

@@ -199,6 +199,7 @@ impl Drain {
                 .filter_map(|(key, state)| Some((key.clone(), state?)))
                 .collect(),
             turns: &turns,
+            hands_over: !drainer.nodes.is_named(),
             now: Timestamp::now(),
             cordoned: self.cordoned,
             deadline: self.deadline,

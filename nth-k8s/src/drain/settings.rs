@@ -17,7 +17,8 @@ pub struct DrainSettings {
     pub node_grace_period: Duration,
     /// Only pods that match are moved.
     pub pod_selector: Selector,
-    /// The name of the pod that this process runs in, which is left alone.
+    /// The name of the pod that this process runs in. With [`Nodes::indexed`](crate::Nodes::indexed)
+    /// it is evicted last, if a controller will replace it; otherwise it is left alone.
     pub own_pod: Option<String>,
     /// That pod's namespace. Without it the name matches in any.
     pub own_namespace: Option<String>,

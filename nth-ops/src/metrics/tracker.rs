@@ -86,6 +86,7 @@ impl Tracker {
             Progress::Finished { work, outcome, .. } if !is_launch(work) => {
                 self.finished(at, work, *outcome)
             }
+            Progress::Leadership(_) => self.running.clear(),
             Progress::Cancelled(event) => self.drop_if_waiting(&event.instance_id),
             Progress::Settled {
                 instance_id,

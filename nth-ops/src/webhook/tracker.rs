@@ -86,6 +86,12 @@ impl Tracker {
             Progress::Finished { work, outcome, .. } if !is_launch(work) => {
                 self.finish(at, work, *outcome)
             }
+            Progress::Leadership(_) => {
+                self.instances
+                    .values_mut()
+                    .for_each(|instance| instance.working = false);
+                Vec::new()
+            }
             Progress::Statistics(_) => {
                 self.instances.retain(|_, instance| {
                     instance.working || at.duration_since(instance.last_heard) < MEMORY

@@ -1,5 +1,6 @@
 //! The queue processor's own flags.
 
+mod election;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -24,6 +25,8 @@ pub struct Settings {
     pub hooks: HookFlags,
     #[command(flatten)]
     pub polls: PollFlags,
+    #[command(flatten)]
+    pub election: election::ElectionFlags,
     #[command(flatten)]
     pub common: CommonFlags,
 }

@@ -62,6 +62,8 @@ pub(crate) struct Situation<'a> {
     pub workloads: &'a HashMap<Arc<str>, Arc<Workload>>,
     /// The UID of the pod that took each workload's last turn.
     pub turns: &'a HashMap<Arc<str>, Arc<str>>,
+    /// This process serves other nodes too, so its own pod must move, last of all.
+    pub hands_over: bool,
     pub now: Timestamp,
     pub cordoned: Timestamp,
     pub deadline: Option<Timestamp>,
@@ -140,13 +142,9 @@ impl Situation<'_> {
     /// The fate of a pod that the drain has no move for.
     fn fixed_fate(&self, pod: &Pod) -> Option<Fate> {
         let (settings, runs) = (self.settings, !pod.is_finished());
-        let is_own = settings.own_pod.as_deref() == Some(&*pod.name)
-            && settings
-                .own_namespace
-                .as_deref()
-                .is_none_or(|namespace| *namespace == *pod.namespace);
+        let has_successor = self.hands_over && pod.owner == OwnerKind::Other;
         let is_daemon = runs && pod.owner == OwnerKind::DaemonSet;
-        Some(if is_own {
+        Some(if self.is_own(pod) && !has_successor {
             Fate::Stays("it runs this handler")
         } else if pod.is_mirror {
             Fate::Stays("it is a static pod")
@@ -176,10 +174,21 @@ impl Situation<'_> {
         })
     }
 
+    fn is_own(&self, pod: &Pod) -> bool {
+        self.settings.own_pod.as_deref() == Some(&*pod.name)
+            && self
+                .settings
+                .own_namespace
+                .as_deref()
+                .is_none_or(|namespace| *namespace == *pod.namespace)
+    }
+
     /// Pods leave rank by rank, the lowest first.
     pub fn rank(&self, pod: &Pod) -> u8 {
         if pod.is_finished() {
             0
+        } else if self.is_own(pod) {
+            3
         } else if pod.owner == OwnerKind::DaemonSet {
             2
         } else {

@@ -51,6 +51,7 @@ struct Case {
     desired: usize,
     held_by_budget: bool,
     no_deadline: bool,
+    hands_over: bool,
 }
 
 impl Case {
@@ -79,6 +80,7 @@ impl Case {
             answers: &pods.iter().map(|pod| (pod.uid.clone(), answers)).collect(),
             workloads: &HashMap::from([("shop/deployments/web".into(), workload)]),
             turns: &HashMap::new(),
+            hands_over: self.hands_over,
             now: at(second),
             cordoned: at(0),
             deadline: (!self.no_deadline).then(|| at(120)),
@@ -294,4 +296,27 @@ fn a_critical_pod_is_replaced_while_it_waits_for_ordinary_ones() {
     assert!(matches!(case.fates(0)[0], Fate::Waits(_)));
     case.settings.strategy = Strategy::ReplaceFirst;
     assert_eq!(case.fates(0)[0], Fate::Now(Move::Release));
+}
+
+#[test]
+fn a_processor_with_a_successor_evicts_itself_last_but_in_time() {
+    let here = vec![
+        Pod {
+            owner: OwnerKind::Other,
+            ..running("a")
+        },
+        running("b"),
+    ];
+    let mut case = Case {
+        here,
+        hands_over: true,
+        ..Case::default()
+    };
+    case.settings.own_pod = Some("a".into());
+    assert!(matches!(case.fates(84)[..], [Fate::Waits(_), EVICT]));
+    assert_eq!(case.fates(85), [EVICT; 2]);
+    case.here.pop();
+    assert_eq!(case.fates(0), [EVICT]);
+    case.here[0].owner = OwnerKind::None;
+    assert!(matches!(case.fates(0)[..], [Fate::Stays(_)]));
 }

@@ -161,6 +161,7 @@ impl ProgressLog {
                     error, failures, "Cannot restore the node; retrying"
                 );
             }
+            Progress::Leadership(_) => self.running.clear(),
             Progress::Statistics(counts) => {
                 self.running
                     .retain(|_, running| at.duration_since(running.since) < FORGET_AFTER);

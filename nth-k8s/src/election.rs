@@ -1,0 +1,252 @@
+//! Leader election on a Lease.
+
+use crate::{
+    Cluster, Error,
+    api::{Call, escape},
+    error::found,
+};
+use http::Method;
+use jiff::Timestamp;
+use nth_core::{Backoff, CancellationToken, SourceHealth};
+use serde_json::{Value, json};
+use std::time::Duration;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, sleep_until, timeout},
+};
+
+const LEASE_DURATION: Duration = Duration::from_secs(10);
+/// Counted from before the request that renewed it, so a leader stops well before anyone may take over.
+const RENEW_DEADLINE: Duration = Duration::from_secs(7);
+const RENEW_INTERVAL: Duration = Duration::from_secs(2);
+const STANDBY_INTERVAL: Duration = Duration::from_millis(500);
+/// Short, so that one hung connection leaves time for another attempt.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_millis(2400);
+
+/// One replica's bid for a Lease. Its requests never wait behind others, and ignore the rate limit.
+pub struct Election {
+    cluster: Cluster,
+    collection: String,
+    name: String,
+    identity: String,
+    health: SourceHealth,
+    leading: watch::Sender<bool>,
+    /// The Lease as last read, and when it was first seen so. Clocks differ, so `renewTime` is not trusted.
+    seen: Option<(Value, Instant)>,
+}
+
+impl Election {
+    /// Needs get, create and update on the Lease. `replica` names this process in it.
+    pub fn new(
+        cluster: &Cluster,
+        namespace: &str,
+        name: &str,
+        replica: &str,
+        health: SourceHealth,
+    ) -> Self {
+        Self {
+            cluster: cluster.clone(),
+            collection: format!(
+                "/apis/coordination.k8s.io/v1/namespaces/{}/leases",
+                escape(namespace)
+            ),
+            name: name.to_owned(),
+            // A restarted container keeps its pod's name, but must not pass for its earlier self.
+            identity: format!("{replica}_{:08x}", fastrand::u32(..)),
+            health,
+            leading: watch::Sender::new(false),
+            seen: None,
+        }
+    }
+
+    /// Whether this replica leads, for [`nth_core::Engine::leadership`].
+    pub fn leadership(&self) -> watch::Receiver<bool> {
+        self.leading.subscribe()
+    }
+
+    /// Takes part until `stop`, which must come only after the engine has stopped, then gives the Lease back.
+    pub async fn run(mut self, stop: CancellationToken) {
+        tracing::info!(identity = self.identity, lease = self.name, "Standing by");
+        stop.run_until_cancelled(async {
+            loop {
+                let renewed = self.acquire().await;
+                self.leading.send_replace(true);
+                tracing::info!(identity = self.identity, "Leading");
+                self.keep(renewed).await;
+                self.leading.send_replace(false);
+                tracing::warn!(
+                    identity = self.identity,
+                    "No longer leading: the Lease could not be renewed"
+                );
+            }
+        })
+        .await;
+        if self.leading.send_replace(false) {
+            let _ = timeout(ATTEMPT_TIMEOUT, self.give_back()).await;
+        }
+    }
+
+    /// Returns the time before the request that won.
+    async fn acquire(&mut self) -> Instant {
+        let mut backoff = Backoff::new(STANDBY_INTERVAL, RENEW_INTERVAL);
+        loop {
+            let asked = Instant::now();
+            match self.attempt().await {
+                Some(true) => return asked,
+                Some(false) => backoff.reset(),
+                None => {}
+            }
+            sleep(backoff.next_delay()).await;
+        }
+    }
+
+    /// Returns once the Lease is lost, or has not been renewed in time.
+    async fn keep(&mut self, mut renewed: Instant) {
+        let mut next = renewed + RENEW_INTERVAL;
+        loop {
+            let renewal = async {
+                sleep_until(next).await;
+                (Instant::now(), self.attempt().await)
+            };
+            tokio::select! {
+                biased;
+                () = sleep_until(renewed + RENEW_DEADLINE) => return,
+                (asked, held) = renewal => match held {
+                    Some(true) => (renewed, next) = (asked, asked + RENEW_INTERVAL),
+                    Some(false) => return,
+                    None => next = Instant::now() + STANDBY_INTERVAL / 2,
+                },
+            }
+        }
+    }
+
+    /// Whether the Lease is now this replica's; `None` if that could not be found out.
+    async fn attempt(&mut self) -> Option<bool> {
+        let timed_out = |_| {
+            Err(Error::Unreachable {
+                call: "update leases",
+                source: "timed out".into(),
+            })
+        };
+        match timeout(ATTEMPT_TIMEOUT, self.claim())
+            .await
+            .unwrap_or_else(timed_out)
+        {
+            Ok(held) => {
+                self.health.succeeded();
+                Some(held)
+            }
+            // Another writer came first, and the next read shows who.
+            Err(error) if error.code() == Some(409) => None,
+            Err(error) => {
+                self.health.failed(&error);
+                None
+            }
+        }
+    }
+
+    async fn claim(&mut self) -> Result<bool, Error> {
+        let Some(mut lease) = found(self.read().await)? else {
+            // A holder does not know at once that its Lease was deleted.
+            let held_by_other = |(lease, _): &&(Value, Instant)| self.is_others(lease);
+            if self
+                .seen
+                .as_ref()
+                .filter(held_by_other)
+                .is_some_and(|(_, since)| since.elapsed() < LEASE_DURATION)
+            {
+                return Ok(false);
+            }
+            let mut lease = json!({ "metadata": { "name": self.name }, "spec": {} });
+            self.sign(&mut lease);
+            let create = Call::write(
+                "create leases",
+                Method::POST,
+                self.collection.clone(),
+                &lease,
+            );
+            return self.cluster.send_now(&create).await.map(|_| true);
+        };
+        let since = self
+            .seen
+            .take()
+            .filter(|(seen, _)| seen["spec"] == lease["spec"])
+            .map_or_else(Instant::now, |seen| seen.1);
+        self.seen = Some((lease.clone(), since));
+        let duration = lease["spec"]["leaseDurationSeconds"]
+            .as_u64()
+            .map_or(LEASE_DURATION, Duration::from_secs);
+        if self.is_others(&lease) && since.elapsed() < duration {
+            return Ok(false);
+        }
+        self.sign(&mut lease);
+        self.update(&lease).await.map(|()| true)
+    }
+
+    async fn give_back(&self) -> Result<(), Error> {
+        let mut lease = self.read().await?;
+        if lease["spec"]["holderIdentity"] == *self.identity {
+            lease["spec"]["holderIdentity"] = "".into();
+            self.update(&lease).await?;
+            tracing::info!("Lease given back");
+        }
+        Ok(())
+    }
+
+    fn is_others(&self, lease: &Value) -> bool {
+        lease["spec"]["holderIdentity"]
+            .as_str()
+            .is_some_and(|holder| !holder.is_empty() && holder != self.identity)
+    }
+
+    fn sign(&self, lease: &mut Value) {
+        let now = Timestamp::now().strftime("%FT%T%.6fZ").to_string();
+        let spec = &lease["spec"];
+        let (acquired, transitions) = match (
+            spec["holderIdentity"] == *self.identity,
+            spec["leaseTransitions"].as_i64(),
+        ) {
+            (true, count) => (spec["acquireTime"].clone(), count.unwrap_or(0)),
+            (false, count) => (
+                now.clone().into(),
+                count.map_or(0, |count| (count + 1).min(i32::MAX.into())),
+            ),
+        };
+        lease["spec"] = json!({
+            "holderIdentity": self.identity,
+            "leaseDurationSeconds": LEASE_DURATION.as_secs(),
+            "acquireTime": acquired,
+            "renewTime": now,
+            "leaseTransitions": transitions,
+        });
+    }
+
+    fn path(&self) -> String {
+        format!("{}/{}", self.collection, escape(&self.name))
+    }
+
+    async fn read(&self) -> Result<Value, Error> {
+        let call = Call::get("get leases", self.path());
+        let object: serde_json::Map<_, _> =
+            serde_json::from_slice(&self.cluster.send_now(&call).await?).map_err(|error| {
+                Error::Unreachable {
+                    call: call.name,
+                    source: error.into(),
+                }
+            })?;
+        Ok(object.into())
+    }
+
+    /// It carries the version that was read, so only one of two racing replicas wins.
+    async fn update(&self, lease: &Value) -> Result<(), Error> {
+        self.cluster
+            .send_now(&Call::write(
+                "update leases",
+                Method::PUT,
+                self.path(),
+                lease,
+            ))
+            .await
+            .map(drop)
+    }
+}
