@@ -3,6 +3,7 @@
 mod cargo;
 mod dist;
 mod docs;
+mod fuzz;
 
 use std::env;
 use std::os::unix::process::CommandExt;
@@ -20,6 +21,8 @@ Usage: cargo xtask COMMAND
   test [FILTER]   Run every test, or those whose name contains FILTER
   test-moto       Run the queue tests that use moto in place of our emulator (needs python3)
   bench [ARGS]    Measure a release build (`bench --help` lists the arguments)
+  fuzz [SECONDS]  Fuzz the message, metadata and template readers, each that long (needs a C++ compiler)
+  chaos [ARGS]    Run two queue processors under faults (`chaos --help` lists the arguments)
   dist [ARGS]     Build the release archive and the image (`dist --help` lists the arguments)
   tool NAME ...   Run a pinned program, such as actionlint or cargo-deny
   docs [--check]  Write docs/configuration.md, or fail if it is out of date";
@@ -35,6 +38,8 @@ fn main() -> ExitCode {
         ["test", args @ ..] => test(args),
         ["test-moto"] => test(&["--test", "e2e", "queue::moto::", "--", "--ignored"]),
         ["bench", args @ ..] => bench(args),
+        ["fuzz", args @ ..] => fuzz::run(args),
+        ["chaos", args @ ..] => chaos(args),
         ["dist", args @ ..] => dist::run(args),
         ["tool", args @ ..] => tool(args),
         ["docs"] => docs::write(),
@@ -87,6 +92,11 @@ fn bench(args: &[&str]) -> Result {
         &["nth-agent", "nth-queue-processor", "nth-bench"],
     )?;
     replace_this_process(Command::new(folder.join("nth-bench")).args(args))
+}
+
+fn chaos(args: &[&str]) -> Result {
+    let folder = cargo::build(Profile::Dev, &["nth-queue-processor", "nth-chaos"])?;
+    replace_this_process(Command::new(folder.join("nth-chaos")).args(args))
 }
 
 fn tool(args: &[&str]) -> Result {
