@@ -6,6 +6,7 @@
 pub mod assets;
 pub mod aws;
 pub mod bench;
+pub mod chaos;
 pub mod cluster;
 pub mod demo;
 pub mod downtime;

@@ -10,7 +10,7 @@ mod latency;
 mod rig;
 mod sandbox;
 mod trials;
-mod usage;
+pub(crate) mod usage;
 
 use anyhow::{Result, ensure};
 use availability::Availability;
