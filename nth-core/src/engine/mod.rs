@@ -135,6 +135,9 @@ impl Engine {
             // Any change is a loss, even if the lead has been won back since.
             self.serve(stop, async { drop(leadership.changed().await) })
                 .await;
+            if stop.is_cancelled() {
+                break;
+            }
             self.health.progress.publish(Progress::Leadership(false));
             self.monitors
                 .iter()

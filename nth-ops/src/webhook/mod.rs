@@ -56,6 +56,11 @@ impl Webhook {
         let mut tasks = JoinSet::new();
         let mut lanes: [Option<Lane>; LANES] = Default::default();
         while let Some(item) = progress.next().await {
+            if matches!(item.1, nth_core::Progress::Leadership(false)) {
+                // The next leader sends whatever is not recorded as sent.
+                tasks.shutdown().await;
+                lanes = Default::default();
+            }
             for notice in self.tracker.observe(item.0, &item.1) {
                 let event = notice.event.clone();
                 let lane = lanes[lane_of(&event.instance_id)]

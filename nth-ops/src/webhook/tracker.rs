@@ -87,9 +87,7 @@ impl Tracker {
                 self.finish(at, work, *outcome)
             }
             Progress::Leadership(_) => {
-                self.instances
-                    .values_mut()
-                    .for_each(|instance| instance.working = false);
+                self.instances.clear();
                 Vec::new()
             }
             Progress::Statistics(_) => {
