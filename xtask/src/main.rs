@@ -23,6 +23,7 @@ Usage: cargo xtask COMMAND
   bench [ARGS]    Measure a release build (`bench --help` lists the arguments)
   fuzz [SECONDS]  Fuzz the message, metadata and template readers, each that long (needs a C++ compiler)
   chaos [ARGS]    Run two queue processors under faults (`chaos --help` lists the arguments)
+  simulate [ARGS] Run the engine on virtual time with faults (--seeds N, or --replay SEED)
   dist [ARGS]     Build the release archive and the image (`dist --help` lists the arguments)
   tool NAME ...   Run a pinned program, such as actionlint or cargo-deny
   docs [--check]  Write docs/configuration.md, or fail if it is out of date";
@@ -40,6 +41,7 @@ fn main() -> ExitCode {
         ["bench", args @ ..] => bench(args),
         ["fuzz", args @ ..] => fuzz::run(args),
         ["chaos", args @ ..] => chaos(args),
+        ["simulate", args @ ..] => simulate(args),
         ["dist", args @ ..] => dist::run(args),
         ["tool", args @ ..] => tool(args),
         ["docs"] => docs::write(),
@@ -97,6 +99,15 @@ fn bench(args: &[&str]) -> Result {
 fn chaos(args: &[&str]) -> Result {
     let folder = cargo::build(Profile::Dev, &["nth-queue-processor", "nth-chaos"])?;
     replace_this_process(Command::new(folder.join("nth-chaos")).args(args))
+}
+
+fn simulate(args: &[&str]) -> Result {
+    replace_this_process(
+        cargo::command()
+            .args(["run", "--release", "--package", "nth-simulation"])
+            .args(["--example", "simulate", "--"])
+            .args(args),
+    )
 }
 
 fn tool(args: &[&str]) -> Result {
