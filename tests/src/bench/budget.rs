@@ -14,7 +14,7 @@ use kube::{
     api::{Patch, PatchParams},
 };
 use serde_json::json;
-use std::time::Duration;
+use std::{slice, time::Duration};
 
 /// The longest wait among the handlers before a refused eviction is tried again.
 const RETRY_CYCLE: Duration = Duration::from_secs(5);
@@ -32,7 +32,9 @@ async fn measure(rig: &Rig, handler: &Handler, name: &str, phase: Duration) -> R
     fixtures::create(&budgets, json!({"metadata": {"name": name}, "spec": spec})).await?;
     allow(&budgets, name, 0).await?;
 
-    let mut processor = rig.queue_processor(handler, &node).await?;
+    let mut processor = rig
+        .queue_processor(handler, slice::from_ref(&node), &[])
+        .await?;
     processor.aws.send(messages::spot(&node.instance_id));
     let refused = wait::until("the budget to refuse an eviction", async || {
         processor.process.ensure_running()?;

@@ -8,7 +8,7 @@ use super::{
 use crate::aws::messages;
 use anyhow::Result;
 use jiff::Timestamp;
-use std::time::Duration;
+use std::{slice, time::Duration};
 use tokio::time::sleep;
 
 const PODS: usize = 10;
@@ -39,7 +39,9 @@ async fn notice(rig: &Rig, handler: &Handler, name: &str, phase: Duration) -> Re
 
 async fn message(rig: &Rig, handler: &Handler, name: &str, phase: Duration) -> Result<f64> {
     let node = rig.node_with_pods(name, PODS).await?;
-    let mut processor = rig.queue_processor(handler, &node).await?;
+    let mut processor = rig
+        .queue_processor(handler, slice::from_ref(&node), &[])
+        .await?;
     sleep(SETTLE + phase).await;
 
     let sent = Timestamp::now();

@@ -3,12 +3,16 @@
 //! Each scenario is a module with a function that returns its figures.
 
 mod availability;
+mod big_idle;
 mod budget;
 mod figure;
+mod fleet;
 mod idle;
 mod latency;
 mod rig;
 mod sandbox;
+mod storm;
+mod target;
 mod trials;
 pub(crate) mod usage;
 
@@ -18,6 +22,8 @@ use clap::{Parser, ValueEnum};
 use figure::Figure;
 use rig::Rig;
 use std::path::PathBuf;
+use storm::Contestant;
+use target::Target;
 
 /// Measures nth on a real control plane, with AWS emulated. Fails if a target is missed.
 #[derive(Clone, Debug, Parser)]
@@ -40,9 +46,21 @@ pub struct Options {
     #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..))]
     trials: u32,
 
-    /// Length of the measured window in `idle`
+    /// Length of the measured window in `idle` and `big-idle`
     #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]
     idle_seconds: u32,
+
+    /// The sizes of `storm`, in nodes of 10 pods. Repeat a size to run it again
+    #[arg(long, value_delimiter = ',', default_value = "100,1000", value_parser = clap::value_parser!(u16).range(1..))]
+    nodes: Vec<u16>,
+
+    /// Who runs in `storm` [default: all up to 100 nodes; then floor, nth and peer-tuned]
+    #[arg(long, value_delimiter = ',')]
+    contestants: Vec<Contestant>,
+
+    /// The size of `big-idle`, in nodes of 10 pods
+    #[arg(long, default_value_t = 5000, value_parser = clap::value_parser!(u16).range(1..))]
+    idle_nodes: u16,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -57,6 +75,10 @@ enum Scenario {
     Queue,
     /// From a budget that allows a disruption to the eviction
     Budget,
+    /// Every node gets its spot warning at once
+    Storm,
+    /// The queue processor's memory and requests beside a large, quiet cluster
+    BigIdle,
 }
 
 fn variable(text: &str) -> Result<(String, String), &'static str> {
@@ -67,6 +89,7 @@ fn variable(text: &str) -> Result<(String, String), &'static str> {
 
 /// Runs the scenarios, with progress on standard error and tables of figures on standard output.
 pub async fn run(options: Options) -> Result<()> {
+    storm::check(&options)?;
     if let Some(peer) = &options.peer {
         ensure!(peer.is_file(), "--peer: {} is not a file", peer.display());
         sandbox::enter().await?;
@@ -80,24 +103,41 @@ pub async fn run(options: Options) -> Result<()> {
         &options.scenarios
     };
     let mut figures = Vec::new();
-    let mut availability = None;
+    let mut targets = Vec::new();
+    let (mut availability, mut storm_table) = (None, None);
     for scenario in scenarios {
-        let rig = Rig::start(&options, matches!(scenario, Scenario::Availability)).await?;
+        let rig = || Rig::start(&options, matches!(scenario, Scenario::Availability));
         match scenario {
-            Scenario::Availability => availability = Some(availability::run(&rig).await?),
+            Scenario::Availability => availability = Some(availability::run(&rig().await?).await?),
             Scenario::Latency => {
-                figures.extend(latency::from_metadata(&rig, options.trials).await?)
+                figures.extend(latency::from_metadata(&rig().await?, options.trials).await?)
             }
-            Scenario::Idle => figures.extend(idle::run(&rig, options.idle_seconds).await?),
-            Scenario::Queue => figures.extend(latency::from_queue(&rig, options.trials).await?),
-            Scenario::Budget => figures.extend(budget::run(&rig, options.trials).await?),
+            Scenario::Idle => figures.extend(idle::run(&rig().await?, options.idle_seconds).await?),
+            Scenario::Queue => {
+                figures.extend(latency::from_queue(&rig().await?, options.trials).await?)
+            }
+            Scenario::Budget => figures.extend(budget::run(&rig().await?, options.trials).await?),
+            Scenario::Storm => {
+                let storm = storm::run(&options).await?;
+                targets.extend(storm.targets());
+                storm_table = Some(storm.table());
+            }
+            Scenario::BigIdle => {
+                let (nodes, seconds) = (options.idle_nodes.into(), options.idle_seconds);
+                targets.extend(big_idle::run(&rig().await?, nodes, seconds).await?);
+            }
         }
     }
-    report(availability.as_ref(), &figures)
+    report(availability.as_ref(), &figures, storm_table, &targets)
 }
 
 /// Prints the tables, and fails if a target is missed.
-fn report(availability: Option<&Availability>, figures: &[Figure]) -> Result<()> {
+fn report(
+    availability: Option<&Availability>,
+    figures: &[Figure],
+    storm_table: Option<String>,
+    targets: &[Target],
+) -> Result<()> {
     println!("{}", usage::machine()?);
     if let Some(availability) = availability {
         println!("\n{}", availability.table());
@@ -105,10 +145,18 @@ fn report(availability: Option<&Availability>, figures: &[Figure]) -> Result<()>
     if !figures.is_empty() {
         println!("\n{}", figure::table(figures));
     }
+    if let Some(table) = storm_table {
+        println!("\n{table}");
+    }
+    if !targets.is_empty() {
+        println!("\n{}", target::table(targets));
+    }
+    let unmet = targets.iter().filter(|target| !target.is_met());
     let missed: Vec<_> = figures
         .iter()
         .filter(|figure| figure.is_missed())
         .map(|figure| figure.name)
+        .chain(unmet.map(|target| target.name.as_str()))
         .chain(
             availability
                 .is_some_and(Availability::is_missed)

@@ -70,7 +70,6 @@ impl Rig {
         let account = plane.account("handler", role.with_events()).await?;
         let mut handlers = vec![Handler::Ours];
         if let Some(peer) = &options.peer {
-            sandbox::write_service_account(&account.token, plane.ca_certificate())?;
             handlers.push(Handler::Peer(peer.canonicalize()?));
         }
         Ok(Self {
@@ -115,7 +114,9 @@ impl Rig {
     pub fn command(&self, handler: &Handler, our_binary: &str) -> Result<Command> {
         let mut command = match handler {
             Handler::Ours => product::command(&product::binary(our_binary)?)?,
-            Handler::Peer(program) => product::command(program)?,
+            Handler::Peer(program) => {
+                sandbox::in_pod(program, &self.account.token, self.plane.ca_certificate())?
+            }
         };
         match handler {
             Handler::Ours => command.env("KUBECONFIG", &self.account.kubeconfig),
@@ -164,17 +165,22 @@ impl Rig {
         Ok(Agent { process, imds })
     }
 
-    /// Starts a handler on a new queue, and waits until it polls that. EC2 knows `node`.
+    /// Starts a handler on a new queue, and waits until it polls that. EC2 knows `nodes`.
     pub async fn queue_processor(
         &self,
         handler: &Handler,
-        node: &NodeSpec,
+        nodes: &[NodeSpec],
+        settings: &[(&str, &str)],
     ) -> Result<QueueProcessor> {
         let aws = Aws::start().await?;
         aws.set_policy(Policy::full());
-        aws.add_instance(Instance::new(&node.instance_id, &node.name));
+        for node in nodes {
+            aws.add_instance(Instance::new(&node.instance_id, &node.name));
+        }
         let mut command = self.command(handler, "nth-queue-processor")?;
-        command.envs(product::queue_env(&aws));
+        command
+            .envs(product::queue_env(&aws))
+            .envs(settings.iter().copied());
         let mut process = Process::spawn(command)?;
         wait::until("the first poll of the queue", async || {
             process.ensure_running()?;

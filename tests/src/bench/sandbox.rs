@@ -3,7 +3,7 @@
 //! The whole benchmark moves into them, so the peer can reach nothing but the testbed,
 //! and the machine's own `/var/run` is left alone.
 
-use crate::assets;
+use crate::{assets, process, product};
 use anyhow::{Context, Result, ensure};
 use std::{
     env, fs,
@@ -43,10 +43,11 @@ pub async fn enter() -> Result<()> {
     Err(error).context("--peer needs the program `unshare`")
 }
 
-/// Writes what a kubelet would mount into a pod. Only for use after [`enter`].
-pub fn write_service_account(token: &str, ca_certificate: &str) -> Result<()> {
-    let folder = Path::new(SERVICE_ACCOUNT);
-    fs::create_dir_all(folder)?;
+/// A command for `program` that sees these credentials where a kubelet would mount them.
+/// The mount is its own, so peers can run on several control planes at once.
+/// Only for use after [`enter`].
+pub fn in_pod(program: &Path, token: &str, ca_certificate: &str) -> Result<Command> {
+    let folder = process::scratch_dir("service-account")?;
     for (file, content) in [
         ("token", token),
         ("ca.crt", ca_certificate),
@@ -54,7 +55,14 @@ pub fn write_service_account(token: &str, ca_certificate: &str) -> Result<()> {
     ] {
         fs::write(folder.join(file), content)?;
     }
-    Ok(())
+    fs::create_dir_all(SERVICE_ACCOUNT)?;
+    let script = r#"mount --bind "$1" "$2" && exec "$3""#;
+    let mut command = product::command(Path::new("unshare"))?;
+    command
+        .env("PATH", env::var_os("PATH").unwrap_or_default())
+        .args(["--mount", "--", "sh", "-c", script, "sh"])
+        .args([&folder, Path::new(SERVICE_ACCOUNT), program]);
+    Ok(command)
 }
 
 /// The machine's own namespace maps every user id; ours maps one.

@@ -38,6 +38,27 @@ pub fn resident_mib(pid: u32) -> Result<f64> {
     Ok(kib / 1024.0)
 }
 
+/// The most resident memory that the process has had.
+pub fn peak_mib(pid: u32) -> Result<f64> {
+    let kib: f64 = field(&format!("/proc/{pid}/status"), "VmHWM")?
+        .trim_end_matches(" kB")
+        .parse()?;
+    Ok(kib / 1024.0)
+}
+
+/// User and system time, in whole clock ticks. Unlike [`CpuTime`], it counts ended threads.
+pub fn total_cpu(pid: u32) -> Result<Duration> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
+    let (_, after_name) = stat.rsplit_once(") ").context("cannot read stat")?;
+    let user_and_system = after_name.split(' ').skip(11).take(2);
+    let ticks: u64 = user_and_system
+        .map(str::parse::<u64>)
+        .sum::<Result<_, _>>()?;
+    Ok(Duration::from_millis(
+        ticks * 1000 / rustix::param::clock_ticks_per_second(),
+    ))
+}
+
 /// The hardware and its load, to print beside the figures.
 pub fn machine() -> Result<String> {
     let cpu =

@@ -79,7 +79,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub struct Kubelet {
     nodes: Api<Node>,
     shared: Arc<Shared>,
-    _runner: AbortOnDropHandle<()>,
+    runner: AbortOnDropHandle<()>,
 }
 
 impl Kubelet {
@@ -91,8 +91,13 @@ impl Kubelet {
         Self {
             nodes: Api::all(client),
             shared,
-            _runner: AbortOnDropHandle::new(runner),
+            runner: AbortOnDropHandle::new(runner),
         }
+    }
+
+    /// Leaves all pods as they are from now on. Nodes can still be registered.
+    pub fn stop(&self) {
+        self.runner.abort();
     }
 
     /// Creates the Node.
