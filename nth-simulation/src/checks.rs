@@ -78,10 +78,7 @@ impl State {
             self.require(cancelled, format_args!("{id} is undone though it stands"));
         }
         let another_stands = self.notices.values().any(|notice| {
-            // A clock that steps back makes unfinished maintenance "not due yet" again.
-            let due = self.policy.due(&notice.event) <= self.wall();
-            (due || notice.event.deadline.is_some())
-                && notice.event.instance_id == undo.instance_id
+            notice.event.instance_id == undo.instance_id
                 && notice.marked_in == self.turn
                 && !notice.cancelled
         });

@@ -248,6 +248,7 @@ impl<R: Clone> EventStore<R> {
             return;
         }
         entry.record.event = event.clone();
+        entry.started &= !due_later;
         let (lane, was_running) = (entry.lane(), entry.joined.is_some());
         if window_moved && due_later && (was_running || entry.record.done) {
             entry.record = EventRecord::new(event.clone(), entry.record.received);

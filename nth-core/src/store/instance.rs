@@ -28,6 +28,8 @@ pub(super) struct Entry<R> {
     pub last_seen: Duration,
     /// The revision at which it joined the running work.
     pub joined: Option<u64>,
+    /// Its work has started once, so it stays due even if the wall clock steps back.
+    pub started: bool,
     pub receipts: Vec<R>,
     pub needs_record: bool,
     /// Its source may forget it once it is recorded.
@@ -103,6 +105,7 @@ impl<R> Entry<R> {
             record,
             last_seen: now.steady,
             joined: None,
+            started: false,
             receipts: Vec::new(),
             needs_record: false,
             hands_over: false,
@@ -122,7 +125,7 @@ impl<R> Entry<R> {
     }
 
     pub fn is_due(&self, policy: &Policy, now: Now) -> bool {
-        policy.due(&self.record.event) <= now.wall
+        self.started || policy.due(&self.record.event) <= now.wall
     }
 
     pub fn is_ready_to_join(&self, lane: Lane, policy: &Policy, now: Now) -> bool {

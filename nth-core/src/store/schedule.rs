@@ -132,7 +132,7 @@ impl<R> Pass<'_, R> {
             .filter(|entry| entry.lane() == lane && !entry.record.done)
         {
             let due = self.now.steady_at(self.policy.due(&entry.record.event));
-            if entry.joined.is_none() && self.alarm.reached(due) {
+            if entry.joined.is_none() && (entry.started || self.alarm.reached(due)) {
                 urgent |= entry.record.event.deadline.is_some();
                 drains |= entry.action(self.policy) == Action::Drain;
                 oldest =
@@ -181,6 +181,7 @@ impl<R> Pass<'_, R> {
         for entry in instance.entries.values_mut() {
             if entry.is_ready_to_join(lane, self.policy, self.now) {
                 entry.joined = Some(revision);
+                entry.started = true;
             }
         }
         self.publish(instance_id, instance, lane);

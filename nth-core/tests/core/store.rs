@@ -275,3 +275,15 @@ fn recording_a_notification_does_not_release_the_message() {
     store.write_ended("i-1", Ok(Outcome::Done), at(1));
     assert_eq!(poll(&mut store, 1), NOTHING);
 }
+
+#[test]
+fn work_that_has_started_is_retried_though_the_clock_steps_back() {
+    let mut store = store(|_| {});
+    add(&mut store, "s", Kind::Spot, "i-1", 1120, 1000);
+    assert_eq!(poll(&mut store, 1000), ["start i-1 drain"]);
+    store.work_ended("i-1", Lane::Interruption, 0, Err("down".into()), at(1001));
+    assert_eq!(poll(&mut store, 1001), NOTHING);
+    let stepped_back = nth_core::store::Now::new(crate::time(900), Duration::from_secs(1010));
+    let (commands, _) = store.poll(stepped_back);
+    assert!(matches!(commands.last(), Some(Command::Start(..))));
+}
