@@ -21,7 +21,7 @@ const RENEW_DEADLINE: Duration = Duration::from_secs(7);
 const RENEW_INTERVAL: Duration = Duration::from_secs(2);
 const STANDBY_INTERVAL: Duration = Duration::from_millis(500);
 /// Short, so that one hung connection leaves time for another attempt.
-const ATTEMPT_TIMEOUT: Duration = Duration::from_millis(2400);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// One replica's bid for a Lease. Its requests never wait behind others, and ignore the rate limit.
 pub struct Election {
@@ -33,6 +33,8 @@ pub struct Election {
     leading: watch::Sender<bool>,
     /// The Lease as last read, and when it was first seen so. Clocks differ, so `renewTime` is not trusted.
     seen: Option<(Value, Instant)>,
+    /// The Lease as this replica last wrote it, until a write fails.
+    written: Option<Value>,
 }
 
 impl Election {
@@ -56,6 +58,7 @@ impl Election {
             health,
             leading: watch::Sender::new(false),
             seen: None,
+            written: None,
         }
     }
 
@@ -82,7 +85,7 @@ impl Election {
         })
         .await;
         if self.leading.send_replace(false) {
-            let _ = timeout(ATTEMPT_TIMEOUT, self.give_back()).await;
+            let _ = timeout(REQUEST_TIMEOUT, self.give_back()).await;
         }
     }
 
@@ -122,16 +125,7 @@ impl Election {
 
     /// Whether the Lease is now this replica's; `None` if that could not be found out.
     async fn attempt(&mut self) -> Option<bool> {
-        let timed_out = |_| {
-            Err(Error::Unreachable {
-                call: "update leases",
-                source: "timed out".into(),
-            })
-        };
-        match timeout(ATTEMPT_TIMEOUT, self.claim())
-            .await
-            .unwrap_or_else(timed_out)
-        {
+        match self.claim().await {
             Ok(held) => {
                 self.health.succeeded();
                 Some(held)
@@ -146,6 +140,12 @@ impl Election {
     }
 
     async fn claim(&mut self) -> Result<bool, Error> {
+        // One request renews it, so that a slow API server does not cost the lead.
+        if let Some(mut lease) = self.written.take() {
+            self.sign(&mut lease);
+            self.written = Some(self.update(&lease).await?);
+            return Ok(true);
+        }
         let Some(mut lease) = found(self.read().await)? else {
             // A holder does not know at once that its Lease was deleted.
             let held_by_other = |(lease, _): &&(Value, Instant)| self.is_others(lease);
@@ -165,7 +165,8 @@ impl Election {
                 self.collection.clone(),
                 &lease,
             );
-            return self.cluster.send_now(&create).await.map(|_| true);
+            self.written = Some(self.send(&create).await?);
+            return Ok(true);
         };
         let since = self
             .seen
@@ -180,7 +181,8 @@ impl Election {
             return Ok(false);
         }
         self.sign(&mut lease);
-        self.update(&lease).await.map(|()| true)
+        self.written = Some(self.update(&lease).await?);
+        Ok(true)
     }
 
     async fn give_back(&self) -> Result<(), Error> {
@@ -226,27 +228,30 @@ impl Election {
     }
 
     async fn read(&self) -> Result<Value, Error> {
-        let call = Call::get("get leases", self.path());
-        let object: serde_json::Map<_, _> =
-            serde_json::from_slice(&self.cluster.send_now(&call).await?).map_err(|error| {
-                Error::Unreachable {
-                    call: call.name,
-                    source: error.into(),
-                }
-            })?;
-        Ok(object.into())
+        self.send(&Call::get("get leases", self.path())).await
     }
 
     /// It carries the version that was read, so only one of two racing replicas wins.
-    async fn update(&self, lease: &Value) -> Result<(), Error> {
-        self.cluster
-            .send_now(&Call::write(
-                "update leases",
-                Method::PUT,
-                self.path(),
-                lease,
-            ))
+    async fn update(&self, lease: &Value) -> Result<Value, Error> {
+        self.send(&Call::write(
+            "update leases",
+            Method::PUT,
+            self.path(),
+            lease,
+        ))
+        .await
+    }
+
+    async fn send(&self, call: &Call) -> Result<Value, Error> {
+        let unreachable = |source| Error::Unreachable {
+            call: call.name,
+            source,
+        };
+        let body = timeout(REQUEST_TIMEOUT, self.cluster.send_now(call))
             .await
-            .map(drop)
+            .map_err(|_| unreachable("timed out".into()))??;
+        serde_json::from_slice(&body)
+            .map(Value::Object)
+            .map_err(|error| unreachable(error.into()))
     }
 }

@@ -12,6 +12,11 @@ use tokio::{sync::oneshot, time::Instant};
 /// A server's `Retry-After` is obeyed up to this; a spot notice leaves no time for more.
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 
+/// Under a load that never lets up, one turn in so many goes to a request that has waited this
+/// long, so that drains with no deadline still end.
+const FAIR_SHARE: u64 = 8;
+const STARVING: Duration = Duration::from_secs(3);
+
 /// Earlier variants go first; within one, the earlier deadline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Priority {
@@ -39,11 +44,27 @@ struct State {
     /// Halved when the server sheds load, and grown back by one for each round of successes.
     limit: f64,
     in_flight: usize,
-    waiting: BTreeMap<(Priority, u64), oneshot::Sender<Permit>>,
+    waiting: BTreeMap<(Priority, u64), (Instant, oneshot::Sender<Permit>)>,
+    turns: u64,
     arrivals: u64,
     rate: Option<Rate>,
     paused_until: Instant,
     timer_set: bool,
+}
+
+impl State {
+    fn next_waiter(&mut self, now: Instant) -> Option<oneshot::Sender<Permit>> {
+        self.turns += 1;
+        let heads = [Priority::Routine, Priority::Background]
+            .into_iter()
+            .filter(|_| self.turns.is_multiple_of(FAIR_SHARE));
+        let heads = heads.filter_map(|priority| self.waiting.range((priority, 0)..).next());
+        let starving = heads
+            .filter(|(_, (since, _))| now - *since >= STARVING)
+            .min_by_key(|((_, arrival), _)| *arrival);
+        let place = *starving.or(self.waiting.first_key_value())?.0;
+        self.waiting.remove(&place).map(|(_, waiter)| waiter)
+    }
 }
 
 struct Rate {
@@ -84,6 +105,7 @@ impl Limiter {
             in_flight: 0,
             waiting,
             arrivals: 0,
+            turns: 0,
             rate,
             paused_until: now,
             timer_set: false,
@@ -97,7 +119,7 @@ impl Limiter {
             let mut state = lock(&self.0);
             state.arrivals += 1;
             let place = (priority, state.arrivals);
-            state.waiting.insert(place, sender);
+            state.waiting.insert(place, (Instant::now(), sender));
         }
         self.dispatch();
         receiver.await.unwrap_or(Permit(None))
@@ -138,7 +160,7 @@ impl Limiter {
             if !wait.is_zero() {
                 return self.dispatch_after(wait, &mut state);
             }
-            let Some((_, waiter)) = state.waiting.pop_first() else {
+            let Some(waiter) = state.next_waiter(now) else {
                 return;
             };
             if let Err(mut unwanted) = waiter.send(Permit(Some(self.clone()))) {
@@ -206,6 +228,25 @@ mod tests {
                 Priority::Background
             ]
         );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn urgent_work_without_end_starves_no_routine_request() {
+        let limiter = Limiter::new(1, None);
+        let mut held = limiter.acquire(Priority::Mark).await;
+        let mut routine = Box::pin(limiter.acquire(Priority::Routine));
+        assert!(futures::poll!(&mut routine).is_pending());
+        tokio::time::sleep(STARVING).await;
+        for _ in 0..FAIR_SHARE {
+            let mut urgent = Box::pin(limiter.acquire(Priority::Mark));
+            assert!(futures::poll!(&mut urgent).is_pending());
+            drop(held);
+            if futures::poll!(&mut routine).is_ready() {
+                return;
+            }
+            held = urgent.await;
+        }
+        panic!("the routine request never had a turn");
     }
 
     #[tokio::test(start_paused = true)]
