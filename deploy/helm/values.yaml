@@ -201,10 +201,16 @@ heartbeatUntil: -1
 pollSpotRequests: false
 pollLifecycleState: false
 lifecycleHookName: ""
-replicas: 1
+# One replica works, and the others stand by. This changes the defaults below.
+leaderElect: false
+# The release's full name by default.
+leaderElectLeaseName: ""
+# 1 by default, and 2 with leaderElect.
+replicas: null
 strategy: {}
-# The spec of a budget for nth's own pods, such as `maxUnavailable: 1`. Needs two replicas.
+# The spec of a budget for nth's own pods. Needs two replicas. With leaderElect, `maxUnavailable: 1`.
 podDisruptionBudget: {}
+# With leaderElect, replicas prefer different nodes and zones.
 topologySpreadConstraints: []
 priorityClassName: system-cluster-critical
 # For the Prometheus Operator. Needs enablePrometheusServer.

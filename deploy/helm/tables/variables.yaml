@@ -75,3 +75,5 @@ queue:
   pollSpotRequests: POLL_SPOT_REQUESTS
   pollLifecycleState: POLL_LIFECYCLE_STATE
   lifecycleHookName: LIFECYCLE_HOOK_NAME
+  leaderElect: LEADER_ELECT
+  leaderElectLeaseName: LEADER_ELECT_LEASE_NAME

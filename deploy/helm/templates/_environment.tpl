@@ -10,6 +10,9 @@
 {{- range $name, $path := dict "NODE_NAME" "spec.nodeName" "POD_NAME" "metadata.name" "NAMESPACE" "metadata.namespace" }}
   {{- $_ := set $variables $name (dict "valueFrom" (dict "fieldRef" (dict "fieldPath" $path))) }}
 {{- end }}
+{{- if include "nth.elects" . }}
+  {{- $_ := set $variables "LEADER_ELECT_LEASE_NAME" (dict "value" (.Values.leaderElectLeaseName | default (include "nth.fullname" .))) }}
+{{- end }}
 {{- if include "nth.hasProbes" . }}
   {{- $_ := set $variables "ENABLE_PROBES_SERVER" (dict "value" "true") }}
   {{- $_ = set $variables "PROBES_SERVER_PORT" (dict "value" (include "nth.text" .Values.probes.httpGet.port)) }}

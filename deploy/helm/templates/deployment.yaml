@@ -1,10 +1,17 @@
 {{- if eq (include "nth.mode" .) "queue" }}
 {{- $values := .Values }}
+{{- $replicas := include "nth.replicas" . | int }}
+{{- $spread := $values.topologySpreadConstraints }}
+{{- $budget := $values.podDisruptionBudget }}
+{{- if include "nth.elects" . }}
+  {{- $spread = $spread | default (include "nth.spread" . | fromYamlArray) }}
+  {{- $budget = $budget | default (dict "maxUnavailable" 1) }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "nth.metadata" . | nindent 2 }}
 spec:
-  replicas: {{ $values.replicas }}
+  replicas: {{ $replicas }}
   {{- include "nth.fields" (dict "strategy" $values.strategy) | nindent 2 }}
   selector:
     matchLabels: {{- include "nth.selector" . | nindent 6 }}
@@ -17,14 +24,14 @@ spec:
       "nodeSelector" (mergeOverwrite dict ($values.nodeSelector | default dict) (dict "kubernetes.io/os" "linux"))
       "affinity" $values.affinity
       "tolerations" $values.tolerations
-      "topologySpreadConstraints" $values.topologySpreadConstraints)) | nindent 4 }}
-{{- if and $values.podDisruptionBudget (gt (int $values.replicas) 1) }}
+      "topologySpreadConstraints" $spread)) | nindent 4 }}
+{{- if and $budget (gt $replicas 1) }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata: {{- include "nth.metadata" . | nindent 2 }}
 spec:
-  {{- toYaml $values.podDisruptionBudget | nindent 2 }}
+  {{- toYaml $budget | nindent 2 }}
   selector:
     matchLabels: {{- include "nth.selector" . | nindent 6 }}
 {{- end }}

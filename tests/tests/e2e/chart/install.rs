@@ -51,7 +51,8 @@ async fn both_modes_install_under_restricted_pod_security_and_drain() -> Result<
         "queueURL": aws.queue_url(),
         "awsEndpoint": aws.url(),
         "awsRegion": aws::REGION,
-        "replicas": 2,
+        "leaderElect": true,
+        // Both replicas share the only node, so the default budget would keep the second.
         "podDisruptionBudget": {"maxUnavailable": 2},
     });
     let _processor = install_and_drain(&plane, &node, "nth-queue-processor", values, || {

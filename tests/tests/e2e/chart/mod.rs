@@ -1,6 +1,7 @@
 //! The Helm chart, through real helm.
 
 mod admission;
+mod election;
 mod helm;
 mod install;
 mod render;
