@@ -27,7 +27,9 @@ pub async fn run(rig: &Rig, nodes: usize, seconds: u32) -> Result<Vec<Target>> {
         processor.process.ensure_running()?;
         let requests = rig.plane.requests(&rig.account)?;
         let since = |resource| {
-            let mut watches = requests.iter().filter(|request| request.verb == "watch");
+            // A watch with a selector is the probe for permission, which comes before the list.
+            let mut watches = (requests.iter())
+                .filter(|request| request.verb == "watch" && !request.uri.contains("Selector"));
             Some(watches.find(|request| request.resource == resource)?.at)
         };
         Ok(since("nodes").zip(since("pods")).map(|(a, b)| a.max(b)))

@@ -29,6 +29,9 @@ const WARNING: Duration = Duration::from_secs(120);
 const LONGEST_SMALL_RUN: Duration = Duration::from_secs(900);
 /// For the handler's first lists, and for the control plane to come to rest.
 const SETTLE: Duration = Duration::from_secs(3);
+/// What a handler does after the last pod has left is part of its cost. The wait for an empty
+/// queue is bounded, since a handler may never delete a message that was delivered again.
+const TIDYING: Duration = Duration::from_secs(30);
 const DEFAULTS: &[(&str, &str)] = &[("TAINT_NODE", "true")];
 const TUNED: &[(&str, &str)] = &[
     ("TAINT_NODE", "true"),
@@ -100,8 +103,8 @@ pub async fn run(options: &Options, contestant: Contestant, nodes: usize) -> Res
         let mut over = departures.len() == fleet.pods();
         if let Some(processor) = &mut processor {
             processor.process.ensure_running()?;
-            // What a handler does after the last pod has left is part of its cost.
-            over &= processor.aws.queue_len() == 0;
+            let quiet = began.elapsed() - departures.last().copied().unwrap_or_default();
+            over &= processor.aws.queue_len() == 0 || quiet > TIDYING;
         }
         Ok((over || began.elapsed() > limit).then_some(()))
     })
