@@ -79,6 +79,10 @@ enablePrometheusServer: false
 prometheusServerPort: 9092
 # For metrics and probes. The kubelet must be able to reach it.
 serverBindAddress: ""
+# A read-only page for `kubectl port-forward`. Without an address it listens on 127.0.0.1.
+enableStatusPage: false
+statusPagePort: 9093
+statusPageAddress: ""
 emitKubernetesEvents: false
 kubernetesEventsExtraAnnotations: ""
 webhookURL: ""

@@ -3,8 +3,10 @@
 //! - [`flags`] reads a command line and the environment into typed settings.
 //! - [`settings`] holds the groups of settings that both binaries have.
 //! - [`logs`] writes text or JSON lines, and reports the engine's progress in them.
+//! - [`commands`] holds `doctor`, `plan` and `drill`.
 //! - [`main`] and [`Service`] run a process: exit codes, signals and observers.
 
+pub mod commands;
 pub mod flags;
 pub mod logs;
 mod metrics;
@@ -13,6 +15,7 @@ mod process;
 mod server;
 mod service;
 pub mod settings;
+mod status;
 pub mod template;
 mod webhook;
 

@@ -27,27 +27,30 @@ const MOST_CONNECTIONS: usize = 64;
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(10);
 const MOST_REQUEST_BYTES: usize = 32 * 1024;
 
+/// The variables that set the port and the address, for errors and the log.
+type Settings = (&'static str, &'static str);
+
 /// A port that cannot be listened on.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot listen on {address} (see {setting} and SERVER_BIND_ADDRESS)")]
+#[error("cannot listen on {address} (see {} and {})", settings.0, settings.1)]
 pub(crate) struct BindError {
-    setting: &'static str,
+    settings: Settings,
     address: SocketAddr,
     source: io::Error,
 }
 
 /// Binds now, and serves `routes` for as long as the runtime lives. Without an address it listens
-/// on all of them. `setting` names the port's variable, for the error and the log.
+/// on all of them.
 pub(crate) fn serve(
     address: Option<IpAddr>,
     port: u16,
-    setting: &'static str,
+    settings: Settings,
     routes: Router,
 ) -> Result<(), BindError> {
     let routes = routes.layer(map_response(close_afterwards));
-    for socket in bind(address, port, setting)? {
+    for socket in bind(address, port, settings)? {
         if let Ok(address) = socket.local_addr() {
-            tracing::info!(%address, setting, "Serving HTTP");
+            tracing::info!(%address, setting = settings.0, "Serving HTTP");
         }
         let listener = Bounded {
             socket,
@@ -61,7 +64,7 @@ pub(crate) fn serve(
 fn bind(
     address: Option<IpAddr>,
     port: u16,
-    setting: &'static str,
+    settings: Settings,
 ) -> Result<Vec<TcpListener>, BindError> {
     let listen = |address: IpAddr| {
         let address = SocketAddr::new(address, port);
@@ -69,7 +72,7 @@ fn bind(
             .and_then(|socket| socket.set_nonblocking(true).map(|()| socket))
             .and_then(TcpListener::from_std)
             .map_err(|source| BindError {
-                setting,
+                settings,
                 address,
                 source,
             })

@@ -36,6 +36,9 @@ both:
   enablePrometheusServer: ENABLE_PROMETHEUS_SERVER
   prometheusServerPort: PROMETHEUS_SERVER_PORT
   serverBindAddress: SERVER_BIND_ADDRESS
+  enableStatusPage: ENABLE_STATUS_PAGE
+  statusPagePort: STATUS_PAGE_PORT
+  statusPageAddress: STATUS_PAGE_ADDRESS
   emitKubernetesEvents: EMIT_KUBERNETES_EVENTS
   kubernetesEventsExtraAnnotations: KUBERNETES_EVENTS_EXTRA_ANNOTATIONS
   webhookURL: WEBHOOK_URL

@@ -28,6 +28,16 @@ pub struct ServerFlags {
     /// IPv4 and IPv6.
     #[arg(long, value_name = "ADDRESS", value_parser = ip_address)]
     pub server_bind_address: Option<IpAddr>,
+    /// Serve a read-only status page, and its data at `/api/v1/status`.
+    #[arg(long)]
+    pub enable_status_page: bool,
+    /// The port for the status page.
+    #[arg(long, default_value = "9093")]
+    pub status_page_port: u16,
+    /// The IP address that the status page listens on, whatever `SERVER_BIND_ADDRESS` says. The
+    /// page has no authentication.
+    #[arg(long, default_value = "127.0.0.1", value_name = "ADDRESS", value_parser = ip_address)]
+    pub status_page_address: IpAddr,
 }
 
 impl ServerFlags {
@@ -56,7 +66,8 @@ impl ServerFlags {
         }
         ports.dedup_by_key(|(port, _)| *port);
         for (port, setting) in ports {
-            server::serve(self.server_bind_address, port, setting, routes.clone())?;
+            let settings = (setting, "SERVER_BIND_ADDRESS");
+            server::serve(self.server_bind_address, port, settings, routes.clone())?;
         }
         Ok(metrics)
     }

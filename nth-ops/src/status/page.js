@@ -1,0 +1,198 @@
+// Draws /api/v1/status once a second. Outside text only ever becomes text nodes.
+
+/**
+ * @typedef {{name: string, healthy: boolean | null, lastError: string | null}} Source
+ * @typedef {{namespace: string, name: string, state: string, budget: string | null,
+ *   reason: string | null, exit: string | null, asked: string | null, gone: string | null}} Pod
+ * @typedef {{id: number, instanceId: string, node: string | null, kind: string, action: string,
+ *   state: string, description: string, received: string, due: string | null,
+ *   deadline: string | null, ended: string | null, pods: Pod[], podsOmitted: number,
+ *   timeline: {at: string, text: string}[]}} Interruption
+ * @typedef {{now: string, version: string, mode: string, node: string | null, dryRun: boolean,
+ *   leader: boolean | null, sources: Source[], counts: Record<string, number>, matching: number,
+ *   interruptions: Interruption[]}} Status
+ */
+
+const MOST_SHOWN = 50;
+const OPEN_AT_FIRST = 3;
+const POD_ORDER = ["blocked", "waiting", "leaving", "present", "gone", "stays"];
+
+/** What the reader has opened or closed, by interruption. @type {Map<number, boolean>} */
+const opened = new Map();
+const byId = (/** @type {string} */ id) => /** @type {HTMLElement} */ (document.getElementById(id));
+const filter = /** @type {HTMLInputElement} */ (byId("filter"));
+let lastRequest = 0;
+
+/** @type {(tag: string, classes: string, ...children: (Node | string)[]) => HTMLElement} */
+const element = (tag, classes, ...children) => {
+  const made = document.createElement(tag);
+  made.className = classes;
+  made.append(...children);
+  return made;
+};
+
+/** @type {(state: string, text?: string) => HTMLElement} */
+const badge = (state, text = state) => element("span", `badge ${state}`, text.replaceAll("-", " "));
+
+/** @param {number} milliseconds */
+function duration(milliseconds) {
+  const seconds = Math.max(0, Math.round(milliseconds / 1000));
+  if (seconds < 180) return `${seconds} s`;
+  if (seconds < 7200) return `${Math.round(seconds / 60)} min`;
+  return `${Math.round(seconds / 3600)} h`;
+}
+
+/** @type {(one: Interruption, now: number) => string} */
+function timeLeft(one, now) {
+  if (one.ended) {
+    const end = Date.parse(one.ended);
+    const spare = one.state === "done" && one.deadline && Date.parse(one.deadline) - end;
+    return `${spare ? `${duration(spare)} to spare, ` : ""}${duration(now - end)} ago`;
+  }
+  if (one.state === "pending" && one.due) return `starts in ${duration(Date.parse(one.due) - now)}`;
+  if (!one.deadline) return `${duration(now - Date.parse(one.received))}, no deadline`;
+  const left = Date.parse(one.deadline) - now;
+  return left < 0 ? `${duration(-left)} past the deadline` : `${duration(left)} left`;
+}
+
+/**
+ * A bar on the interruption's scale, which runs from the notice to the deadline.
+ * @type {(one: Interruption, now: number, state: string, from: string, to: string | null) => Node}
+ */
+const bar = (one, now, state, from, to) => {
+  const start = Date.parse(one.received);
+  const last = one.ended ? Date.parse(one.ended) : now;
+  const target = one.deadline ?? one.due;
+  const length = Math.max(last, target ? Date.parse(target) : 0, start + 1) - start;
+  const percent = (/** @type {number} */ time) => `${Math.max(0, (100 * time) / length)}%`;
+  const fill = element("span", `fill ${state}`);
+  fill.style.left = percent(Date.parse(from) - start);
+  fill.style.width = percent((to ? Date.parse(to) : last) - Date.parse(from));
+  const track = element("span", "track", fill);
+  if (one.deadline) {
+    const mark = element("span", "deadline");
+    mark.style.left = percent(Date.parse(one.deadline) - start);
+    mark.title = `Deadline: ${one.deadline}`;
+    track.append(mark);
+  }
+  return track;
+};
+
+/** @param {Pod} pod */
+const cause = (pod) => (pod.budget ? `budget ${pod.budget}` : (pod.reason ?? ""));
+
+/** @type {(one: Interruption, now: number, pod: Pod) => HTMLElement} */
+const podRow = (one, now, pod) => {
+  const from = pod.asked ?? (pod.reason ? one.received : null);
+  const took = pod.asked && pod.gone && duration(Date.parse(pod.gone) - Date.parse(pod.asked));
+  const exit = `${pod.exit ?? ""}${took ? `, gone in ${took}` : ""}`;
+  return element(
+    "div",
+    "row pod",
+    element("span", "name", `${pod.namespace}/${pod.name}`),
+    badge(pod.state),
+    from ? bar(one, now, pod.state, from, pod.gone) : element("span", ""),
+    element("span", "soft", pod.reason ?? exit),
+  );
+};
+
+/** @type {(one: Interruption, now: number) => HTMLElement} */
+const details = (one, now) => {
+  const rank = (/** @type {Pod} */ pod) => POD_ORDER.indexOf(pod.state);
+  const pods = [...one.pods].sort((a, b) => rank(a) - rank(b));
+  const moments = one.timeline.map(({ at, text }) =>
+    element("li", "", element("time", "soft", new Date(at).toLocaleTimeString()), text),
+  );
+  return element(
+    "div",
+    "body",
+    ...pods.map((pod) => podRow(one, now, pod)),
+    one.podsOmitted ? `${one.podsOmitted} more pods are not listed.` : "",
+    element("p", "soft", `${one.instanceId} · ${one.description}`),
+    element("ol", "", ...moments),
+  );
+};
+
+/** @type {(one: Interruption, now: number, index: number) => HTMLElement} */
+const card = (one, now, index) => {
+  const moving = one.pods.filter((pod) => pod.state !== "stays");
+  const gone = moving.filter((pod) => pod.state === "gone").length;
+  const facts = [one.kind, one.action];
+  if (moving.length) facts.push(`${gone} of ${moving.length} pods gone`);
+  const held = one.pods.filter((pod) => pod.reason);
+  const worst = held.find((pod) => pod.state === "blocked") ?? held[0];
+  if (worst) {
+    const others = held.length > 1 ? ` (and ${held.length - 1} more)` : "";
+    facts.push(`${worst.namespace}/${worst.name} is ${worst.state}: ${cause(worst)}${others}`);
+  }
+  const summary = element(
+    "summary",
+    "row",
+    element("strong", "name", one.node ?? one.instanceId),
+    badge(one.state),
+    bar(one, now, one.state, one.received, one.ended),
+    element("strong", "", timeLeft(one, now)),
+    element("span", "facts soft", facts.join(" · ")),
+  );
+  summary.id = `interruption-${one.id}`;
+  const made = /** @type {HTMLDetailsElement} */ (element("details", "", summary));
+  made.open = opened.get(one.id) ?? (index < OPEN_AT_FIRST && !one.ended);
+  if (made.open) made.append(details(one, now));
+  summary.addEventListener("click", () => {
+    opened.set(one.id, !made.open);
+    if (made.children.length === 1) made.append(details(one, now));
+  });
+  return made;
+};
+
+/** @param {Source} source */
+function sourceItem({ name, healthy, lastError }) {
+  const state = healthy === null ? "idle" : healthy ? "healthy" : "failing";
+  const error = healthy === false ? element("span", "soft", lastError ?? "") : "";
+  return element("li", "", name, badge(state), error);
+}
+
+/** @param {Status} status */
+function draw(status) {
+  const now = Date.parse(status.now);
+  const role = status.leader ? "the leader" : "standing by: another replica may lead";
+  const about = [`${status.mode} ${status.version}`, status.node && `on ${status.node}`];
+  about.push(status.leader === null ? null : role, status.dryRun ? "dry run" : null);
+  byId("about").textContent = about.filter(Boolean).join(" · ");
+  byId("sources").replaceChildren(...status.sources.map(sourceItem));
+  const counts = Object.entries(status.counts);
+  byId("counts").replaceChildren(...counts.map(([state, n]) => badge(state, `${n} ${state}`)));
+  const focused = document.activeElement?.id;
+  byId("list").replaceChildren(...status.interruptions.map((one, at) => card(one, now, at)));
+  if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
+  const none = counts.length ? "Nothing matches." : "No interruption since this process started.";
+  byId("shown").textContent = status.matching
+    ? `Showing ${status.interruptions.length} of ${status.matching}, worst first.`
+    : none;
+}
+
+async function refresh() {
+  const request = ++lastRequest;
+  const query = new URLSearchParams({ filter: filter.value, limit: `${MOST_SHOWN}` });
+  try {
+    const response = await fetch(`api/v1/status?${query}`, { signal: AbortSignal.timeout(10000) });
+    if (!response.ok) throw new Error(`HTTP ${response.status}`);
+    const status = await response.json();
+    // Redrawing would undo a selection that the reader is about to copy.
+    const isSelecting = document.activeElement !== filter && getSelection()?.type === "Range";
+    if (request === lastRequest && !isSelecting) draw(status);
+    byId("offline").hidden = true;
+  } catch (error) {
+    byId("offline").textContent = `The handler does not answer, so this is out of date. ${error}`;
+    byId("offline").hidden = false;
+  }
+}
+
+async function poll() {
+  if (!document.hidden || lastRequest === 0) await refresh();
+  setTimeout(poll, 1000);
+}
+
+filter.value = new URLSearchParams(location.search).get("filter") ?? "";
+filter.addEventListener("input", refresh);
+poll();

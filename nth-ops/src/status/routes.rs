@@ -1,0 +1,132 @@
+//! The page's files and its JSON.
+
+use super::{
+    StatusPage,
+    interruption::{Interruption, State, shortened},
+};
+use crate::flags::Mode;
+use axum::{
+    Json, Router,
+    extract::{Query, Request},
+    http::{HeaderValue, StatusCode, header, uri::Authority},
+    middleware::{Next, from_fn},
+    response::{IntoResponse, Response},
+    routing::get,
+};
+use nth_core::{SourceStatus, Timestamp};
+use serde::{Deserialize, Serialize};
+use std::{cmp::Reverse, collections::BTreeMap, net::IpAddr, sync::Arc};
+
+const DEFAULT_LIMIT: usize = 100;
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
+    base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
+
+#[derive(Deserialize)]
+struct Selection {
+    #[serde(default)]
+    filter: String,
+    limit: Option<usize>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Status {
+    now: Timestamp,
+    version: &'static str,
+    mode: &'static str,
+    node: Option<String>,
+    dry_run: bool,
+    leader: Option<bool>,
+    sources: Vec<SourceStatus>,
+    counts: BTreeMap<State, usize>,
+    matching: usize,
+    interruptions: Vec<Arc<Interruption>>,
+}
+
+pub(super) fn routes(page: StatusPage, on_loopback: bool) -> Router {
+    let file = |kind: &'static str, text: &'static str| {
+        let kind = format!("text/{kind}; charset=utf-8");
+        get(move || async move { ([(header::CONTENT_TYPE, kind)], text) })
+    };
+    let json = move |Query(selection): Query<Selection>| async move {
+        // A long answer must not hold up a drain.
+        tokio::task::spawn_blocking(move || Json(status(&page, &selection)).into_response())
+            .await
+            .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+    };
+    Router::new()
+        .route("/", file("html", include_str!("page.html")))
+        .route("/page.css", file("css", include_str!("page.css")))
+        .route("/page.js", file("javascript", include_str!("page.js")))
+        .route("/api/v1/status", get(json))
+        .layer(from_fn(move |request, next| {
+            guard(on_loopback, request, next)
+        }))
+}
+
+async fn guard(on_loopback: bool, request: Request, next: Next) -> Response {
+    // A web site could otherwise read a forwarded port, by pointing its own name at 127.0.0.1.
+    if on_loopback && !request.headers().get(header::HOST).is_none_or(is_direct) {
+        let advice = "Ask for this page as localhost or by IP address.\n";
+        return (StatusCode::MISDIRECTED_REQUEST, advice).into_response();
+    }
+    let mut response = next.run(request).await;
+    for (name, value) in [
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+    ] {
+        let value = HeaderValue::from_static(value);
+        response.headers_mut().insert(name, value);
+    }
+    response
+}
+
+fn is_direct(host: &HeaderValue) -> bool {
+    Authority::try_from(host.as_bytes()).is_ok_and(|authority| {
+        let host = authority.host().trim_matches(['[', ']']);
+        host.eq_ignore_ascii_case("localhost") || host.parse::<IpAddr>().is_ok()
+    })
+}
+
+fn status(page: &StatusPage, selection: &Selection) -> Status {
+    let (leader, mut interruptions) = {
+        let board = page.board();
+        (board.leads, board.interruptions())
+    };
+    let mut sources = page.health.sources();
+    for error in sources.iter_mut().flat_map(|source| &mut source.last_error) {
+        for interruption in &interruptions {
+            *error = interruption.without_token(error);
+        }
+        *error = shortened(error);
+    }
+    let mut counts = BTreeMap::new();
+    for interruption in &interruptions {
+        *counts.entry(interruption.state).or_default() += 1;
+    }
+    let needle = selection.filter.trim().to_lowercase();
+    interruptions.retain(|interruption| interruption.mentions(&needle));
+    let matching = interruptions.len();
+    interruptions.sort_by_key(|one| {
+        let urgency = one.deadline.or(one.due).unwrap_or(Timestamp::MAX);
+        (one.state, Reverse(one.ended), urgency)
+    });
+    interruptions.truncate(selection.limit.unwrap_or(DEFAULT_LIMIT));
+    Status {
+        now: Timestamp::now(),
+        version: env!("CARGO_PKG_VERSION"),
+        mode: if page.mode == Mode::Agent {
+            "agent"
+        } else {
+            "queue-processor"
+        },
+        node: page.own_node.clone(),
+        dry_run: page.dry_run,
+        leader,
+        sources,
+        counts,
+        matching,
+        interruptions,
+    }
+}
