@@ -20,6 +20,7 @@ mod client;
 mod error;
 mod http;
 mod identity;
+mod inspect;
 mod monitors;
 #[doc(hidden)]
 pub mod parse;
@@ -30,5 +31,6 @@ mod token;
 pub use client::Client;
 pub use error::Error;
 pub use identity::Identity;
+pub use inspect::Inspection;
 pub use monitors::{LifecycleMonitor, MaintenanceMonitor, RebalanceMonitor, SpotMonitor};
 pub use settings::Settings;

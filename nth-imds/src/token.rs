@@ -100,7 +100,7 @@ impl State {
     }
 }
 
-async fn request_token(http: &Http) -> Result<(Arc<str>, Duration), Error> {
+pub(crate) async fn request_token(http: &Http) -> Result<(Arc<str>, Duration), Error> {
     let response = match http
         .send(
             Method::Put,

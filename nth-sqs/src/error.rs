@@ -47,12 +47,14 @@ fn is_denial(code: &str) -> bool {
     code.starts_with("AccessDenied") || code == "UnauthorizedOperation"
 }
 
+fn names_no_queue(code: &str) -> bool {
+    code.ends_with("NonExistentQueue") || matches!(code, "QueueDoesNotExist" | "InvalidAddress")
+}
+
 fn advice(action: &str, code: &str) -> String {
     if is_denial(code) {
         format!(" (allow {action} in this role's IAM policy)")
-    } else if code.ends_with("NonExistentQueue")
-        || matches!(code, "QueueDoesNotExist" | "InvalidAddress")
-    {
+    } else if names_no_queue(code) {
         " (check QUEUE_URL and the region)".to_owned()
     } else {
         String::new()
@@ -90,7 +92,13 @@ impl Error {
         }
     }
 
-    pub(crate) fn is_denied(&self) -> bool {
+    /// Whether SQS knows no queue at the URL.
+    pub fn is_missing_queue(&self) -> bool {
+        matches!(self, Self::Refused { code, .. } if names_no_queue(code))
+    }
+
+    /// Whether IAM does not allow the action.
+    pub fn is_denied(&self) -> bool {
         matches!(self, Self::Refused { code, .. } if is_denial(code))
     }
 

@@ -19,6 +19,7 @@
 mod aws;
 mod error;
 mod hook;
+mod inspect;
 mod instances;
 #[doc(hidden)]
 pub mod message;
@@ -31,6 +32,7 @@ mod ticket;
 
 pub use aws::Aws;
 pub use error::Error;
+pub use inspect::TerminateHook;
 pub use polls::{LifecycleStateMonitor, SpotRequestMonitor};
 pub use queue::QueueMonitor;
 pub use settings::{InvalidTag, ManagedTag, Settings};

@@ -1,6 +1,6 @@
 //! What the monitors are told to do.
 
-use std::{str::FromStr, time::Duration};
+use std::{fmt, str::FromStr, time::Duration};
 
 /// Where events come from, which instances count, and how they are released.
 #[derive(Clone, Debug)]
@@ -76,6 +76,15 @@ impl FromStr for ManagedTag {
             Err(InvalidTag)
         } else {
             Ok(tag)
+        }
+    }
+}
+
+impl fmt::Display for ManagedTag {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.value {
+            Some(value) => write!(f, "{}={value}", self.key),
+            None => f.write_str(&self.key),
         }
     }
 }
