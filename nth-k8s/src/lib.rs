@@ -27,23 +27,28 @@
 mod api;
 mod brake;
 mod drain;
+mod drill;
 mod election;
 mod error;
 mod events;
 mod handler;
+mod inspect;
 mod marks;
 mod model;
 mod nodes;
+pub mod preview;
 mod recovery;
 mod selector;
 
 pub use api::{Cluster, ClusterSettings};
 pub use brake::UnschedulableBrake;
 pub use drain::{DrainSettings, Strategy, UnknownStrategy};
+pub use drill::Drill;
 pub use election::Election;
 pub use error::Error;
 pub use events::{EventRecorder, EventSettings};
 pub use handler::NodeHandler;
+pub use inspect::{NodeIdentity, Permission, ServiceAccount};
 pub use marks::{MarkSettings, OnStopped, TaintEffect};
 pub use nodes::Nodes;
 pub use recovery::Recovery;

@@ -9,8 +9,8 @@ pub(crate) mod planner;
 pub(crate) mod release;
 mod request;
 mod settings;
-mod tracker;
-mod volumes;
+pub(crate) mod tracker;
+pub(crate) mod volumes;
 pub(crate) mod workload;
 
 pub(crate) use executor::{Drain, Ending};

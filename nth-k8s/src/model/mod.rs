@@ -9,9 +9,7 @@ mod pod_json;
 pub(crate) use attachment::Attachment;
 pub(crate) use budget::Budget;
 pub(crate) use node::{Node, Taint};
-#[cfg(test)]
-pub(crate) use pod::Phase;
-pub(crate) use pod::{OwnerKind, Pod, Release, TEMPLATE_HASH};
+pub(crate) use pod::{OwnerKind, Phase, Pod, Release, TEMPLATE_HASH};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer};
@@ -60,12 +58,12 @@ impl Labels {
 /// `A` picks the annotations that matter for the kind of object.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Meta<A: Default> {
-    name: Arc<str>,
-    namespace: Arc<str>,
-    uid: Arc<str>,
+pub(crate) struct Meta<A: Default> {
+    pub name: Arc<str>,
+    pub namespace: Arc<str>,
+    pub uid: Arc<str>,
     resource_version: Version,
-    generation: i64,
+    pub generation: i64,
     labels: Labels,
     annotations: A,
     owner_references: Vec<OwnerReference>,
@@ -74,7 +72,7 @@ struct Meta<A: Default> {
 }
 
 #[derive(Default, Deserialize)]
-struct NoAnnotations {}
+pub(crate) struct NoAnnotations {}
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod drain;
+mod drill;
 mod events;
 mod logs;
 mod marks;
@@ -94,7 +95,7 @@ impl CommonFlags {
         }
     }
 
-    fn drain_settings(&self) -> DrainSettings {
+    pub(crate) fn drain_settings(&self) -> DrainSettings {
         let mut drain = self.drain.settings();
         self.strategy.apply(&mut drain);
         drain.own_pod = self.cluster.pod_name.clone();

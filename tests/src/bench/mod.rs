@@ -9,6 +9,7 @@ mod figure;
 mod fleet;
 mod idle;
 mod latency;
+mod plan;
 mod rig;
 mod sandbox;
 mod storm;
@@ -79,6 +80,8 @@ enum Scenario {
     Storm,
     /// The queue processor's memory and requests beside a large, quiet cluster
     BigIdle,
+    /// The time that `plan --all` takes for 1,000 nodes
+    Plan,
 }
 
 fn variable(text: &str) -> Result<(String, String), &'static str> {
@@ -122,6 +125,7 @@ pub async fn run(options: Options) -> Result<()> {
                 targets.extend(storm.targets());
                 storm_table = Some(storm.table());
             }
+            Scenario::Plan => targets.push(plan::run(&rig().await?).await?),
             Scenario::BigIdle => {
                 let (nodes, seconds) = (options.idle_nodes.into(), options.idle_seconds);
                 targets.extend(big_idle::run(&rig().await?, nodes, seconds).await?);

@@ -1,0 +1,345 @@
+//! Plays one node's drain through in rounds: the planner moves, and a model of the cluster answers.
+//!
+//! A round takes no time, and replacements are ready by the next if any other node is open.
+
+use super::{
+    NodePlan, Outage, PodFate, PodPlan, Preview,
+    budgets::{Budget, Ledger, selecting},
+    survey::Survey,
+};
+use crate::{
+    drain::{
+        planner::{Answers, Fate, Move, Situation, Verdict, grace_seconds, plan},
+        workload::Workload,
+    },
+    model::{Node, OwnerKind, Pod, Release},
+};
+use jiff::Timestamp;
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+pub(super) struct Rehearsal<'a> {
+    preview: &'a Preview,
+    survey: &'a Survey,
+    node: &'a Node,
+    has_room: bool,
+    cordoned: Timestamp,
+    now: Timestamp,
+    deadline: Timestamp,
+    /// Those still on the node.
+    pods: Vec<Arc<Pod>>,
+    /// By pod UID, as are `budgets` and `answers`.
+    rows: HashMap<Arc<str>, PodPlan>,
+    budgets: HashMap<Arc<str>, Vec<&'a Budget>>,
+    answers: HashMap<Arc<str>, Answers>,
+    ledger: Ledger,
+    workloads: HashMap<Arc<str>, Arc<Workload>>,
+    /// The ready replicas of each workload that has one here.
+    serving: BTreeMap<Arc<str>, usize>,
+    outages: BTreeSet<Arc<str>>,
+    /// The pods whose replacements are starting.
+    starting: Vec<Arc<Pod>>,
+    /// The number of the pods that leave in this round.
+    order: usize,
+}
+
+impl<'a> Rehearsal<'a> {
+    pub fn new(
+        preview: &'a Preview,
+        survey: &'a Survey,
+        node: &'a Node,
+        deadline: Timestamp,
+        window: Duration,
+    ) -> Self {
+        let mut rehearsal = Self {
+            preview,
+            survey,
+            node,
+            has_room: survey.open_nodes.iter().any(|name| *name != node.name),
+            cordoned: deadline - window,
+            now: deadline - window,
+            deadline,
+            pods: Vec::new(),
+            rows: HashMap::new(),
+            budgets: HashMap::new(),
+            answers: HashMap::new(),
+            ledger: Ledger::default(),
+            workloads: HashMap::new(),
+            serving: BTreeMap::new(),
+            outages: BTreeSet::new(),
+            starting: Vec::new(),
+            order: 1,
+        };
+        for pod in survey.pods.get(&node.name).into_iter().flatten() {
+            rehearsal.add(pod);
+        }
+        rehearsal
+    }
+
+    fn add(&mut self, pod: &Arc<Pod>) {
+        let survey = self.survey;
+        let budgets = survey
+            .budgets
+            .as_ref()
+            .map(|all| selecting(all.get(&pod.namespace).map_or(&[], Vec::as_slice), pod));
+        let names = |budgets: &Vec<&Budget>| {
+            budgets
+                .iter()
+                .map(|it| it.metadata.name.to_string())
+                .collect()
+        };
+        let row = PodPlan {
+            namespace: pod.namespace.to_string(),
+            name: pod.name.to_string(),
+            fate: PodFate::Stays,
+            order: None,
+            grace_seconds: grace_seconds(pod, &self.preview.drain),
+            grace_fits: true,
+            budgets: budgets.as_ref().map(names),
+            fallback: None,
+            reason: None,
+        };
+        self.rows.insert(pod.uid.clone(), row);
+        self.budgets
+            .insert(pod.uid.clone(), budgets.unwrap_or_default());
+        if let Some(workload) = survey.workloads.get(&pod.workload) {
+            self.workloads
+                .insert(pod.workload.clone(), workload.clone());
+        }
+        if let Some(count) = survey
+            .serving
+            .get(&pod.workload)
+            .filter(|_| pod.is_serving())
+        {
+            self.serving.insert(pod.workload.clone(), *count);
+        }
+        self.pods.push(pod.clone());
+    }
+
+    pub fn run(mut self, drains: bool) -> NodePlan {
+        if !drains {
+            self.leave_all("a spot notice starts no drain");
+        } else if !self.is_refused() {
+            while self.round() {}
+        }
+        // Whatever is left goes down with the node.
+        for pod in std::mem::take(&mut self.pods) {
+            self.lose(&pod);
+        }
+        let mut pods: Vec<_> = self.rows.into_values().collect();
+        pods.sort_by_cached_key(|pod| {
+            let place = (pod.order.is_none(), pod.order, pod.fate == PodFate::Stays);
+            (place, pod.namespace.clone(), pod.name.clone())
+        });
+        let outage = |workload: &Arc<str>| Outage {
+            workload: workload.to_string(),
+            replicas: self
+                .survey
+                .serving
+                .get(workload)
+                .copied()
+                .unwrap_or_default(),
+        };
+        NodePlan {
+            node: self.node.name.to_string(),
+            outages: self.outages.iter().map(outage).collect(),
+            pods,
+        }
+    }
+
+    fn verdicts(&self) -> Vec<Verdict> {
+        plan(&Situation {
+            settings: &self.preview.drain,
+            pods: &self.pods,
+            returning: &HashSet::new(),
+            answers: &self.answers,
+            workloads: &self.workloads,
+            turns: &HashMap::new(),
+            hands_over: self.preview.serves_all_nodes,
+            now: self.now,
+            cordoned: self.cordoned,
+            deadline: Some(self.deadline),
+        })
+    }
+
+    fn leave_all(&mut self, reason: &str) {
+        for row in self.rows.values_mut() {
+            row.reason.get_or_insert_with(|| reason.into());
+        }
+    }
+
+    /// One protected pod keeps every pod in place.
+    fn is_refused(&mut self) -> bool {
+        let mut refused = false;
+        for verdict in self.verdicts() {
+            if let (Fate::Protected(reason), Some(row)) =
+                (verdict.fate, self.rows.get_mut(&verdict.pod.uid))
+            {
+                (row.fate, row.reason) = (PodFate::Blocked, Some(format!("it {reason}")));
+                refused = true;
+            }
+        }
+        if refused {
+            self.leave_all("a blocked pod fails the whole drain");
+        }
+        refused
+    }
+
+    /// False once nothing more can happen.
+    fn round(&mut self) -> bool {
+        let (verdicts, before) = (self.verdicts(), self.pods.len());
+        let mut changed = false;
+        for verdict in &verdicts {
+            if let Some(mut row) = self.rows.remove(&verdict.pod.uid) {
+                changed |= self.follow(verdict, &mut row);
+                self.rows.insert(verdict.pod.uid.clone(), row);
+            }
+        }
+        self.order += usize::from(self.pods.len() < before);
+        for pod in std::mem::take(&mut self.starting) {
+            self.replace(&pod);
+        }
+        if changed {
+            return true;
+        }
+        let changes = verdicts.iter().filter_map(|verdict| verdict.changes_at);
+        let next = changes.filter(|at| *at > self.now).min();
+        self.now = next.unwrap_or(self.now);
+        next.is_some()
+    }
+
+    /// True if that changed what the planner sees.
+    fn follow(&mut self, verdict: &Verdict, row: &mut PodPlan) -> bool {
+        let pod = &verdict.pod;
+        if let Some((what, why)) = verdict.note {
+            row.fallback = Some(format!("it {what}: {why}"));
+        }
+        if !matches!(verdict.fate, Fate::Stays(_)) && !pod.is_finished() {
+            let own_end = self.cordoned + Duration::from_secs(row.grace_seconds.into());
+            row.grace_fits = pod.deletion.unwrap_or(own_end) <= self.deadline;
+        }
+        match verdict.fate {
+            Fate::Stays(reason) | Fate::Protected(reason) => {
+                row.reason = Some(reason.into());
+                return false;
+            }
+            Fate::Waits(reason) => {
+                row.reason = Some(format!("waits: {reason}"));
+                return false;
+            }
+            Fate::Leaving => self.remove(pod, row, PodFate::Leaving),
+            Fate::Now(Move::Evict { .. }) => return self.evict(pod, row),
+            Fate::Now(Move::Delete { grace_seconds }) => {
+                row.grace_seconds = grace_seconds;
+                self.remove(pod, row, PodFate::Deleted);
+            }
+            Fate::Now(Move::Release) => {
+                let release = Release {
+                    version: 1,
+                    hash: String::new(),
+                    replica_set: String::new(),
+                    deployment: String::new(),
+                    at: self.now,
+                };
+                self.set_release(pod, Some(Box::new(release)));
+                self.starting.push(pod.clone());
+            }
+            Fate::Now(Move::GiveBack) => {
+                row.fallback = Some("it is given back: no replacement is ready in time".into());
+                self.answers.entry(pod.uid.clone()).or_default().given_back = true;
+                self.set_release(pod, None);
+            }
+        }
+        true
+    }
+
+    fn evict(&mut self, pod: &Arc<Pod>, row: &mut PodPlan) -> bool {
+        let budgets = self.budgets.get(&pod.uid).map_or(&[][..], Vec::as_slice);
+        if let Some(refusal) = self.ledger.refusal(pod, budgets) {
+            (row.fate, row.reason) = (PodFate::Blocked, Some(refusal));
+            let answers = self.answers.entry(pod.uid.clone()).or_default();
+            return !std::mem::replace(&mut answers.held_by_budget, true);
+        }
+        if row.fate == PodFate::Blocked {
+            row.reason = Some("waits: its budget needs a replacement to be ready".into());
+        } else if pod.owner == OwnerKind::None && pod.released.is_none() && !pod.is_finished() {
+            row.reason
+                .get_or_insert_with(|| "no controller will replace it".into());
+        }
+        let fate = if pod.released.is_some() {
+            PodFate::Replaced
+        } else {
+            PodFate::Evicted
+        };
+        self.remove(pod, row, fate);
+        true
+    }
+
+    fn remove(&mut self, pod: &Arc<Pod>, row: &mut PodPlan, fate: PodFate) {
+        (row.fate, row.order) = (fate, Some(self.order));
+        self.pods.retain(|other| other.uid != pod.uid);
+        if let Some(workload) = self.workloads.get_mut(&pod.workload) {
+            Arc::make_mut(workload)
+                .pods
+                .retain(|other| other.uid != pod.uid);
+        }
+        self.lose(pod);
+        if pod.is_serving() && pod.owner == OwnerKind::Other && pod.released.is_none() {
+            self.starting.push(pod.clone());
+        }
+    }
+
+    fn lose(&mut self, pod: &Pod) {
+        if !pod.is_serving() {
+            return;
+        }
+        if let Some(budgets) = self.budgets.get(&pod.uid) {
+            self.ledger.count(budgets, -1);
+        }
+        if let Some(count) = self.serving.get_mut(&pod.workload) {
+            *count = count.saturating_sub(1);
+            if *count == 0 {
+                self.outages.insert(pod.workload.clone());
+            }
+        }
+    }
+
+    /// A ready copy of the pod appears on another node.
+    fn replace(&mut self, pod: &Pod) {
+        if !self.has_room {
+            return;
+        }
+        if let Some(budgets) = self.budgets.get(&pod.uid) {
+            self.ledger.count(budgets, 1);
+        }
+        if let Some(count) = self.serving.get_mut(&pod.workload) {
+            *count += 1;
+        }
+        if let Some(workload) = self.workloads.get_mut(&pod.workload) {
+            Arc::make_mut(workload).pods.push(Arc::new(Pod {
+                uid: format!("{}-replacement", pod.uid).into(),
+                created: self.now.as_second(),
+                ..pod.clone()
+            }));
+        }
+    }
+
+    fn set_release(&mut self, pod: &Pod, released: Option<Box<Release>>) {
+        let changed = Arc::new(Pod {
+            released,
+            ..pod.clone()
+        });
+        let workload = self.workloads.get_mut(&pod.workload);
+        let replicas = workload
+            .into_iter()
+            .flat_map(|workload| &mut Arc::make_mut(workload).pods);
+        for copy in self.pods.iter_mut().chain(replicas) {
+            if copy.uid == pod.uid {
+                *copy = changed.clone();
+            }
+        }
+    }
+}
