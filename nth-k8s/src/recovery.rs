@@ -1,8 +1,9 @@
 //! Resumes what is recorded on nodes, and ends the events of nodes that have come back.
 
 use crate::{
-    Error, Nodes,
+    Drill, Error, Nodes,
     drain::release,
+    drill::{is_abandoned, is_drill},
     marks::{Entry, Record},
     model::Node,
     nodes::wait_for_change,
@@ -19,8 +20,12 @@ use std::{
 /// Time for metadata to withdraw an event that was cancelled while no process ran.
 const ONE_METADATA_POLL: Duration = Duration::from_millis(2500);
 
+/// How often one node is read while it holds a drill.
+const DRILL_POLL: Duration = Duration::from_secs(5);
+
 /// The monitor that lets a process carry on where an earlier one stopped. It also
-/// removes our marks from a node that is back from a reboot, a stop or a warm pool.
+/// removes our marks from a node that is back from a reboot, a stop or a warm pool,
+/// and from one whose drill was abandoned.
 pub struct Recovery {
     nodes: Nodes,
     booted_at: Option<Timestamp>,
@@ -76,7 +81,7 @@ impl Recovery {
             .events
             .iter()
             .any(|entry| entry.event.kind != Kind::Maintenance && back(entry));
-        for entry in &record.events {
+        for entry in record.events.iter().filter(|entry| !is_drill(entry)) {
             let over =
                 entry.over || back(entry) || (was_away && entry.event.kind == Kind::Rebalance);
             // Later ones may be from a process that this one is replacing.
@@ -91,6 +96,27 @@ impl Recovery {
             }
         }
     }
+}
+
+/// Ends the drills that were killed. Says whether any drill is recorded.
+async fn end_abandoned_drills(nodes: &[Arc<Node>], sink: &Sink) -> bool {
+    let mut any = false;
+    // The text is searched first, since a storm brings every record here again and again.
+    let may_hold_one = |node: &&Arc<Node>| {
+        let record = node.record.as_ref();
+        record.is_some_and(|text| text.contains(Drill::EVENT_ID))
+    };
+    for node in nodes.iter().filter(may_hold_one) {
+        let Some(drill) = Record::of(node).events.into_iter().find(is_drill) else {
+            continue;
+        };
+        any = true;
+        if is_abandoned(&drill, Timestamp::now()) {
+            sink.cancel(&drill.event.instance_id, Drill::EVENT_ID, None)
+                .await;
+        }
+    }
+    any
 }
 
 fn has_returned(entry: &Entry, node: &Node, booted_at: Option<Timestamp>) -> bool {
@@ -164,6 +190,7 @@ impl Monitor for Recovery {
                 }
                 sink.recovered().await;
             }
+            let drilled = end_abandoned_drills(&nodes, &sink).await;
             if !swept {
                 swept = self
                     .sweep(&nodes, began)
@@ -176,7 +203,11 @@ impl Monitor for Recovery {
                 continue;
             }
             if self.nodes.is_named() {
-                return Ok(());
+                if !drilled {
+                    return Ok(());
+                }
+                tokio::time::sleep(DRILL_POLL).await;
+                continue;
             }
             // A storm changes these nodes thousands of times; a short pause takes them in batches.
             tokio::time::sleep(Duration::from_millis(250)).await;

@@ -1,0 +1,121 @@
+//! `drill`: rehearses an interruption on a real node, then restores it.
+
+mod rehearsal;
+mod report;
+
+use super::{Context, Output, plain, print};
+use nth_core::{Action, BoxError, Health, Kind};
+use nth_k8s::{Cluster, Drill, Error};
+use rehearsal::Rehearsal;
+use report::Restoration;
+use std::{
+    io::{self, IsTerminal, Write},
+    process::ExitCode,
+    time::Duration,
+};
+
+const LONGEST_DEADLINE: Duration = Duration::from_secs(3600);
+
+/// The flags of `drill`.
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+#[non_exhaustive]
+pub struct Args {
+    /// The node to drain and then restore. Its pods really are evicted.
+    pub node: String,
+    /// Do not ask for a confirmation.
+    #[arg(long)]
+    pub yes: bool,
+    /// The time that the drain has, an hour at most.
+    #[arg(long, default_value = "120s", value_parser = deadline)]
+    pub deadline: Duration,
+    /// Only undo what a drill that was killed left on the node.
+    #[arg(long)]
+    pub restore: bool,
+    /// `table` or `json`.
+    #[arg(long, default_value = "table", ignore_case = true)]
+    pub output: Output,
+}
+
+fn deadline(text: &str) -> Result<Duration, String> {
+    let deadline = crate::flags::duration(text).map_err(|error| error.to_string())?;
+    if deadline.is_zero() || deadline > LONGEST_DEADLINE {
+        return Err("expected more than 0s, and 1h at most".into());
+    }
+    Ok(deadline)
+}
+
+/// Runs the drill. It succeeds if the deadline was met and the drill was undone.
+pub async fn run(args: &Args, context: &Context<'_>) -> Result<ExitCode, BoxError> {
+    let health = Health::default();
+    let cluster = context.common.connect(context.own_node, &health).await?;
+    let mut drill = read(&cluster, args.node.trim()).await?;
+    if !args.restore {
+        check(&drill, context)?;
+        if !args.yes {
+            confirm(&drill, context)?;
+            // The answer may have taken a while.
+            drill = read(&cluster, drill.node()).await?;
+            check(&drill, context)?;
+        }
+    }
+
+    let mut rehearsal = Rehearsal::new(&drill, context, args.output)?;
+    let mut report = rehearsal.blank_report();
+    if args.restore || drill.is_recorded() {
+        report = rehearsal.run(None).await?;
+    }
+    if !args.restore && report.is_success() {
+        report = rehearsal.run(Some(args.deadline)).await?;
+    }
+    if report.restoration == Restoration::NothingToUndo {
+        let now = read(&cluster, drill.node()).await;
+        if now.is_ok_and(|now| now.real_interruption().is_some()) {
+            report.restoration = Restoration::KeptForInterruption;
+        }
+    }
+    print(&match args.output {
+        Output::Json => serde_json::to_string_pretty(&report)? + "\n",
+        Output::Table => report.text(),
+    });
+    Ok(ExitCode::from(u8::from(!report.is_success())))
+}
+
+async fn read(cluster: &Cluster, name: &str) -> Result<Drill, BoxError> {
+    if name.is_empty() {
+        return Err("the node's name is empty".into());
+    }
+    Drill::on(cluster, name).await.map_err(|error| match error {
+        Error::NoSuchNode(_) => format!("no node is named {name:?}").into(),
+        other => other.into(),
+    })
+}
+
+fn check(drill: &Drill, context: &Context<'_>) -> Result<(), BoxError> {
+    if let Some(event) = drill.real_interruption() {
+        let node = drill.node();
+        return Err(format!("{node} has a real interruption ({event}); drill another node").into());
+    }
+    if context.policy.action(Kind::Spot) == Action::Ignore {
+        return Err("these settings ignore spot notices, so there is nothing to rehearse".into());
+    }
+    Ok(())
+}
+
+fn confirm(drill: &Drill, context: &Context<'_>) -> Result<(), BoxError> {
+    if !io::stdin().is_terminal() {
+        return Err("there is no terminal to confirm the drill on; pass --yes".into());
+    }
+    let action = context.policy.action(Kind::Spot);
+    write!(
+        io::stderr(),
+        "This will really {action} {}. Evicted pods do not move back. Go on? [y/N] ",
+        plain(drill.node())
+    )?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    match &*answer.trim().to_ascii_lowercase() {
+        "y" | "yes" => Ok(()),
+        _ => Err("the drill was not confirmed, and nothing was changed".into()),
+    }
+}
