@@ -47,7 +47,8 @@ function timeLeft(one, now) {
   if (one.ended) {
     const end = Date.parse(one.ended);
     const spare = one.state === "done" && one.deadline && Date.parse(one.deadline) - end;
-    return `${spare ? `${duration(spare)} to spare, ` : ""}${duration(now - end)} ago`;
+    const took = duration(end - Date.parse(one.received));
+    return `${spare ? `${duration(spare)} to spare` : `took ${took}`}, ${duration(now - end)} ago`;
   }
   if (one.state === "pending" && one.due) return `starts in ${duration(Date.parse(one.due) - now)}`;
   if (!one.deadline) return `${duration(now - Date.parse(one.received))}, no deadline`;
