@@ -1,0 +1,255 @@
+//! `doctor` in both modes.
+
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::Node;
+use kube::Api;
+use nth_tests::aws::{Fault, LifecycleAction, MANAGED_TAG, Policy, messages};
+use nth_tests::cluster::Role;
+use nth_tests::imds::Tokens;
+use nth_tests::{fixtures, ports};
+use serde_json::{Value, json};
+
+use crate::queue::scene::{QueueScene, Setup};
+use crate::scene::{Env, Scene};
+
+struct Report(Vec<Value>);
+
+async fn output(mut command: Command, arguments: &[&str]) -> Result<(Option<i32>, String)> {
+    command.arg("doctor").args(arguments);
+    let output = tokio::process::Command::from(command).output().await?;
+    let text = String::from_utf8(output.stdout)?;
+    println!("{text}{}", String::from_utf8_lossy(&output.stderr));
+    Ok((output.status.code(), text))
+}
+
+/// Checks that exactly `failed` fail, that the exit code agrees, and that only "ok" has no fix.
+async fn doctor_with(command: Command, arguments: &[&str], failed: &[&str]) -> Result<Report> {
+    let (code, text) = output(command, &[&["--output", "json"], arguments].concat()).await?;
+    let json: Value = serde_json::from_str(&text)?;
+    let report = Report(serde_json::from_value(json["checks"].clone())?);
+    assert_eq!(report.with("failed"), failed);
+    assert_eq!(code, Some(i32::from(!failed.is_empty())));
+    assert_eq!(json["ok"], failed.is_empty());
+    for check in &report.0 {
+        assert_eq!(check["fix"].is_null(), check["status"] == "ok", "{check}");
+    }
+    Ok(report)
+}
+
+async fn doctor(command: Command, failed: &[&str]) -> Result<Report> {
+    doctor_with(command, &[], failed).await
+}
+
+impl Report {
+    fn with(&self, status: &str) -> Vec<&str> {
+        let checks = self.0.iter().filter(|check| check["status"] == status);
+        checks.filter_map(|check| check["check"].as_str()).collect()
+    }
+
+    fn says(&self, name: &str, text: &str) -> bool {
+        (self.0.iter()).any(|check| check["check"] == name && check.to_string().contains(text))
+    }
+}
+
+fn assert_only_reviews_were_written(scene: &Scene) -> Result<()> {
+    let requests = scene.requests()?;
+    assert!(!requests.is_empty());
+    for request in requests.iter().filter(|request| request.is_write()) {
+        assert!(
+            request.resource.ends_with("subjectaccessreviews"),
+            "{}",
+            request.uri
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_agent_checks_the_permissions_of_its_settings() -> Result<()> {
+    let scene = Scene::new("doctor-rbac").await?;
+    let report = doctor(scene.agent_command(&[])?, &[]).await?;
+    let watches = [
+        "watch pods",
+        "list poddisruptionbudgets",
+        "watch poddisruptionbudgets",
+    ];
+    assert_eq!(report.with("advice"), watches);
+    assert!(report.with("unknown").is_empty() && report.says("metadata", &scene.instance_id));
+
+    let features: Env = &[
+        ("EMIT_KUBERNETES_EVENTS", "true"),
+        ("ON_DEADLINE", "delete"),
+    ];
+    let missing = ["create events", "delete pods"];
+    doctor(scene.agent_command(features)?, &missing).await?;
+    let (code, table) = output(scene.agent_command(features)?, &[]).await?;
+    assert_eq!(code, Some(1));
+    assert!(table.contains("fix: add {apiGroups: [\"\"], resources: [events], verbs: [create]}"));
+    assert!(table.ends_with("3 advice, 0 unknown, 2 failed\n"));
+
+    // An administrator can ask about the handler's account; the handler itself may not.
+    let account = ["--service-account", "kube-system/doctor-rbac"];
+    let as_admin = || -> Result<Command> {
+        let mut command = scene.agent_command(features)?;
+        command.env("KUBECONFIG", scene.plane.admin_kubeconfig());
+        Ok(command)
+    };
+    doctor(as_admin()?, &[]).await?;
+    doctor_with(as_admin()?, &account, &missing).await?;
+    let report = doctor_with(scene.agent_command(features)?, &account, &[]).await?;
+    assert!(report.with("unknown").contains(&"patch nodes"));
+
+    let full = scene
+        .plane
+        .account("doctor-full", Role::strategies())
+        .await?;
+    let mut command = scene.agent_command(&[
+        ("DRAIN_STRATEGY", "replace-first"),
+        ("WAIT_FOR_VOLUME_DETACH", "true"),
+    ])?;
+    command.env("KUBECONFIG", &full.kubeconfig);
+    let report = doctor(command, &[]).await?;
+    assert_eq!(report.with("ok").len(), report.0.len());
+    assert!(
+        report.says("list networkpolicies", "ok") && report.says("watch volumeattachments", "ok")
+    );
+
+    let mut command = scene.agent_command(&[])?;
+    command.env(
+        "KUBECONFIG",
+        scene
+            .plane
+            .kubeconfig_via(&scene.account, ports::refusing_address()?)?,
+    );
+    assert_eq!(
+        doctor(command, &["kubernetes"]).await?.with("unknown"),
+        ["permissions", "node"]
+    );
+    assert_only_reviews_were_written(&scene)
+}
+
+#[tokio::test]
+async fn the_agent_checks_metadata_its_node_and_the_webhook() -> Result<()> {
+    let scene = Scene::new("doctor-imds").await?;
+    let nowhere = format!("http://{}", ports::refusing_address()?);
+    let laptop = [("INSTANCE_METADATA_URL", &*nowhere), ("NODE_NAME", "")];
+    let report = doctor(scene.agent_command(&laptop)?, &[]).await?;
+    assert_eq!(report.with("unknown"), ["node", "metadata", "hop limit"]);
+    let pod = [laptop[0], ("KUBERNETES_SERVICE_HOST", "127.0.0.1")];
+    doctor(scene.agent_command(&pod)?, &["metadata"]).await?;
+
+    let url = format!("{nowhere}/s3cret");
+    let wrong = [
+        ("NODE_NAME", "no-such-node"),
+        ("WEBHOOK_URL", &*url),
+        ("WEBHOOK_TEMPLATE", "{{ .Nope }}"),
+    ];
+    let report = doctor(scene.agent_command(&wrong)?, &["node", "webhook"]).await?;
+    assert!(report.says("webhook", "Nope") && !report.says("webhook", "s3cret"));
+
+    scene.imds.set_tokens(Tokens::Hang { required: false });
+    let report = doctor(scene.agent_command(&[])?, &[]).await?;
+    assert!(report.with("advice").contains(&"hop limit"));
+    scene.imds.set_tokens(Tokens::Hang { required: true });
+    let report = doctor(scene.agent_command(&[])?, &["metadata", "hop limit"]).await?;
+    assert!(report.says("hop limit", "--http-put-response-hop-limit 2"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_processor_checks_aws_and_takes_no_message() -> Result<()> {
+    const HOOKS: &str = "terminate hooks";
+    let mut setup = Setup::full();
+    setup.queue.max_receives = Some(10);
+    let scene = QueueScene::with("doctor-queue", setup).await?;
+    let aws = &scene.aws;
+    let run =
+        async |env: Env<'_>, failed: &[&str]| doctor(scene.processor_command(env)?, failed).await;
+
+    aws.open(&LifecycleAction::launch(&scene.instance_id));
+    assert!(run(&[], &[HOOKS]).await?.says(HOOKS, "workers has none"));
+    let mut action = LifecycleAction::terminate(&scene.instance_id);
+    action.timeout = Duration::from_secs(60);
+    aws.open(&action);
+    let message = aws.send(messages::lifecycle(&action));
+    assert!(run(&[], &[HOOKS]).await?.says(HOOKS, "waits 60 s"));
+    run(&[("HEARTBEAT_INTERVAL", "60")], &[HOOKS]).await?;
+    let beat = ("HEARTBEAT_INTERVAL", "30");
+    let healthy = run(&[beat], &[]).await?;
+    assert_eq!(healthy.with("unknown"), ["iam actions"]);
+    assert!(healthy.with("advice").is_empty());
+
+    let short = run(&[beat, ("SQS_MSG_VISIBILITY_TIMEOUT_SEC", "5")], &[]).await?;
+    assert_eq!(short.with("advice"), ["redrive policy"]);
+    run(
+        &[beat, ("QUEUE_URL", &(aws.queue_url() + "-typo"))],
+        &["queue"],
+    )
+    .await?;
+    run(&[beat, ("QUEUE_URL", "")], &["settings"]).await?;
+    let elect = [beat, ("LEADER_ELECT", "true"), ("NAMESPACE", "kube-system")];
+    run(&elect, &["get leases", "update leases", "create leases"]).await?;
+    let mut anonymous = scene.processor_command(&[])?;
+    anonymous
+        .env_remove("AWS_ACCESS_KEY_ID")
+        .env_remove("AWS_SECRET_ACCESS_KEY");
+    doctor(anonymous, &["credentials"]).await?;
+    aws.fail("ec2", Fault::Throttle);
+    assert!(
+        run(&[], &[])
+            .await?
+            .with("unknown")
+            .contains(&"managed tag")
+    );
+    aws.heal();
+
+    aws.set_policy(Policy::incumbent().without("ec2:DescribeInstances"));
+    run(&[], &["credentials"]).await?;
+    aws.set_policy(Policy::incumbent());
+    let unknown = ["queue", "redrive policy", "iam actions", HOOKS];
+    assert_eq!(run(&[], &[]).await?.with("unknown"), unknown);
+
+    let untagged = scene.add_node("untagged").await?;
+    aws.update_instance(&untagged.instance_id, |instance| {
+        drop(instance.tags.remove(MANAGED_TAG))
+    });
+    let bare = json!({"metadata": {"name": "doctor-bare"}});
+    fixtures::create(&Api::<Node>::all(scene.client.clone()), bare).await?;
+    let report = run(&[], &["provider ids", "managed tag"]).await?;
+    assert!(report.says("provider ids", "doctor-bare"));
+    assert!(report.says("managed tag", &untagged.name) && report.says("managed tag", MANAGED_TAG));
+
+    assert!(aws.message(message).receives.is_empty());
+    for call in aws.all_calls() {
+        assert!(
+            ["Describe", "Get"]
+                .iter()
+                .any(|read| call.operation.starts_with(read)),
+            "{call:?}"
+        );
+    }
+    assert_only_reviews_were_written(&scene)?;
+
+    // Other queues: one with no redrive policy, and one that gives a message no second chance.
+    for (max_receives, failed) in [
+        (None, &["provider ids"][..]),
+        (Some(1), &["redrive policy", "provider ids"]),
+    ] {
+        let other = nth_tests::aws::Aws::with_queue(nth_tests::aws::QueueOptions {
+            fifo: false,
+            max_receives,
+        })
+        .await?;
+        other.set_policy(Policy::full());
+        let command = nth_tests::product::queue_processor(&scene.account.kubeconfig, &other)?;
+        let report = doctor(command, failed).await?;
+        assert!(
+            report.says("redrive policy", "maxReceiveCount")
+                && report.says("managed tag", "does not know")
+        );
+    }
+    Ok(())
+}
