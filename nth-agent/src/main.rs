@@ -1,5 +1,7 @@
 //! Drains its own Kubernetes node when EC2 instance metadata announces an interruption.
 
+mod commands;
+mod doctor;
 mod settings;
 mod uptime;
 
@@ -25,12 +27,16 @@ fn main() -> ExitCode {
 
 /// Calls neither metadata nor the API server before the engine runs, so it starts without them.
 async fn run(parsed: Parsed<Settings>) -> Result<ExitCode, BoxError> {
+    if let Some(command) = &parsed.settings.command {
+        return Box::pin(commands::run(command, &parsed.settings)).await;
+    }
     parsed.log();
     let Settings {
         node,
         events,
         metadata,
         common,
+        ..
     } = parsed.settings;
     let node_name = node
         .node_name

@@ -18,6 +18,8 @@ pub struct Settings {
     pub metadata: MetadataFlags,
     #[command(flatten)]
     pub common: CommonFlags,
+    #[command(subcommand)]
+    pub command: Option<nth_ops::commands::Command>,
 }
 
 impl AsRef<CommonFlags> for Settings {

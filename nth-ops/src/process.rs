@@ -3,7 +3,7 @@
 use crate::{
     flags::{self, Mode, Parsed, Stop},
     logs,
-    settings::CommonFlags,
+    settings::{CommonFlags, LogLevel},
 };
 use nth_core::{BoxError, error_chain};
 use std::{
@@ -24,7 +24,12 @@ pub fn main<S: clap::Parser + AsRef<CommonFlags>>(
         Ok(parsed) => parsed,
         Err(stop) => return report(S::command().get_name(), &stop),
     };
-    if let Err(error) = logs::install(&parsed.settings.as_ref().logs) {
+    let mut log_flags = parsed.settings.as_ref().logs.clone();
+    if parsed.has_subcommand && !matches!(log_flags.log_level, LogLevel::Error) {
+        // Lesser lines would go to standard output, into the result.
+        log_flags.log_level = LogLevel::Warn;
+    }
+    if let Err(error) = logs::install(&log_flags) {
         let stop = Stop::Invalid(format!("cannot set up the log: {error}"));
         return report(S::command().get_name(), &stop);
     }

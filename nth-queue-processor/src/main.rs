@@ -2,6 +2,8 @@
 //! lifecycle hooks.
 
 mod census;
+mod commands;
+mod doctor;
 mod settings;
 
 use census::Census;
@@ -25,6 +27,9 @@ fn main() -> ExitCode {
 }
 
 async fn run(parsed: Parsed<Settings>) -> Result<ExitCode, BoxError> {
+    if let Some(command) = &parsed.settings.command {
+        return Box::pin(commands::run(command, &parsed.settings)).await;
+    }
     parsed.log();
     let settings = parsed.settings;
     settings.check()?;

@@ -57,6 +57,7 @@ pub struct Parsed<S> {
     pub settings: S,
     shown: Map<String, Value>,
     warnings: Vec<String>,
+    pub(crate) has_subcommand: bool,
 }
 
 impl<S> Parsed<S> {
@@ -85,14 +86,20 @@ pub fn parse<S: clap::Parser>(
     let catalog = Catalog::new(S::command(), mode);
     let line = arguments::read(&catalog, arguments)?;
     let resolved = resolve::resolve(&catalog, line, &environment)?;
-    let settings = catalog
+    let (settings, has_subcommand) = catalog
         .command
         .clone()
         .try_get_matches_from(resolved.clap_arguments())
-        .and_then(|matches| S::from_arg_matches(&matches))
+        .and_then(|matches| {
+            Ok((
+                S::from_arg_matches(&matches)?,
+                matches.subcommand().is_some(),
+            ))
+        })
         .map_err(|error| resolved.explain(&error))?;
     Ok(Parsed {
         settings,
+        has_subcommand,
         shown: resolved.shown(&catalog),
         warnings: resolved.warnings,
     })

@@ -29,6 +29,8 @@ pub struct Settings {
     pub election: election::ElectionFlags,
     #[command(flatten)]
     pub common: CommonFlags,
+    #[command(subcommand)]
+    pub command: Option<nth_ops::commands::Command>,
 }
 
 impl AsRef<CommonFlags> for Settings {
