@@ -15,6 +15,9 @@ struct Arguments {
     /// Which demo to run
     #[arg(default_value = "spot")]
     demo: Demo,
+    /// Afterwards keep the cluster and a status page up, until Ctrl-C
+    #[arg(long)]
+    hold: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -26,10 +29,10 @@ enum Demo {
 }
 
 impl Demo {
-    async fn run(self) -> anyhow::Result<()> {
+    async fn run(self, hold: bool) -> anyhow::Result<()> {
         match self {
-            Self::Spot => demo::spot().await,
-            Self::Queue => demo::queue().await,
+            Self::Spot => demo::spot(hold).await,
+            Self::Queue => demo::queue(hold).await,
         }
     }
 }
@@ -41,7 +44,7 @@ fn main() -> anyhow::Result<ExitCode> {
         tokio::select! {
             biased;
             _ = tokio::signal::ctrl_c() => None,
-            outcome = arguments.demo.run() => Some(outcome),
+            outcome = arguments.demo.run(arguments.hold) => Some(outcome),
         }
     });
     // A download that is being unpacked need not finish.

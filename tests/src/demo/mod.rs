@@ -1,5 +1,6 @@
 //! The demos: the real binaries at work on a small web shop.
 
+mod hold;
 mod queue;
 mod reclaim;
 mod screen;

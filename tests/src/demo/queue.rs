@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use super::hold;
 use super::screen::{self, Tone, heading, say};
 use super::shop::{DAEMON_SET, Shop};
 use super::story::{GUARDED, MIN_AVAILABLE, Story};
@@ -39,7 +40,9 @@ struct Cloud {
 }
 
 /// Runs the demo and checks its result. All that it started ends with it, or when it is dropped.
-pub async fn queue() -> Result<()> {
+///
+/// With `stay_up` it then keeps the cluster and the status page up until it is dropped.
+pub async fn queue(stay_up: bool) -> Result<()> {
     say("AWS announces what will happen to a cluster's instances on one SQS queue. Watch");
     say("nth-queue-processor work through a mix of such messages. Kubernetes and the processor");
     say("are real; the nodes and AWS are simulated, all on this machine.");
@@ -71,7 +74,11 @@ pub async fn queue() -> Result<()> {
     let account = plane
         .account("nth-queue-processor", Role::watching())
         .await?;
-    let mut processor = Process::spawn(product::queue_processor(&account.kubeconfig, &cloud.aws)?)?;
+    let mut command = product::queue_processor(&account.kubeconfig, &cloud.aws)?;
+    let page = stay_up
+        .then(|| hold::serve_page(&mut command))
+        .transpose()?;
+    let mut processor = Process::spawn(command)?;
     processor.wait_for_log(product::STARTED).await?;
     say(&format!("    reading {}", cloud.aws.queue_url()));
 
@@ -94,6 +101,10 @@ pub async fn queue() -> Result<()> {
         .await
         .with_context(|| processor.log_tail())?;
 
+    if let Some(page) = page {
+        let program = product::queue_processor(plane.admin_kubeconfig(), &cloud.aws)?;
+        return hold::hold(&mut processor, page, &program, QUIET).await;
+    }
     drop((processor, cloud, shop, plane));
     say("\nThe three nodes can go. Everything that the demo started has been stopped.");
     Ok(())

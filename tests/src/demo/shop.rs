@@ -76,6 +76,14 @@ impl Shop {
         Ok(shop)
     }
 
+    /// Adds an empty node that the shop's pods may use.
+    pub async fn add_node(&mut self, name: &str) -> Result<()> {
+        let node = NodeSpec::new(name, POOL);
+        self.kubelet.register(&node).await?;
+        self.nodes.push(node);
+        Ok(())
+    }
+
     pub async fn is_cordoned(&self, node: &str) -> Result<bool> {
         Ok(self
             .node_api

@@ -1,24 +1,36 @@
 //! Two spot reclaims hit an application with one replica: one drained by eviction, one by replacement.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use super::hold;
 use super::reclaim::{Outcome, Reclaim};
 use super::screen::{self, heading, say};
 use super::shop::{DAEMON_SET, Shop};
 use crate::cluster::{Account, ControlPlane, Options, Role};
 use crate::imds::Imds;
-use crate::kubelet::Step;
+use crate::kubelet::{NodeSpec, PodEvent, Step};
 use crate::process::Process;
 use crate::{product, wait};
 
 const APP: &str = "checkout";
+const SPARE: &str = "node-d";
 const START_TIME: Duration = Duration::from_secs(5);
 const NOTICE_PERIOD: Duration = Duration::from_secs(120);
 
+/// An agent that has drained its node, and still runs.
+struct Agent {
+    process: Process,
+    page: Option<SocketAddr>,
+    _imds: Imds,
+}
+
 /// Runs the demo and checks its result. All that it started ends with it, or when it is dropped.
-pub async fn spot() -> Result<()> {
+///
+/// With `stay_up` it then keeps the cluster and a status page up until it is dropped.
+pub async fn spot(stay_up: bool) -> Result<()> {
     say("AWS can take back a spot instance at two minutes' notice. Watch that happen twice to an");
     say("app with one replica: first nth-agent evicts its pod, then it replaces the pod first.");
     say("Kubernetes and the agent are real; the nodes and AWS are simulated, on this machine.");
@@ -33,7 +45,7 @@ pub async fn spot() -> Result<()> {
 
     heading(&format!("2/5  Deploying `{APP}` on one of three nodes"));
     let nodes = ["node-a", "node-b", "node-c"];
-    let shop = Shop::open(&plane, &nodes, &[(APP, 1)], START_TIME).await?;
+    let mut shop = Shop::open(&plane, &nodes, &[(APP, 1)], START_TIME).await?;
     shop.show().await?;
     say(&format!(
         "  A {APP} pod takes {} s to start. `{DAEMON_SET}` is a DaemonSet, and stays where it is.",
@@ -41,42 +53,74 @@ pub async fn spot() -> Result<()> {
     ));
 
     heading("3/5  DRAIN_STRATEGY=evict, the default: stop the pod, and Kubernetes starts another");
-    let evicted = reclaim(&shop, &account, "evict").await?;
+    let (evicted, _) = reclaim(&shop, &account, "evict", false).await?;
 
     heading("4/5  DRAIN_STRATEGY=replace-first: start another pod, then stop the old one");
-    let replaced = reclaim(&shop, &account, "replace-first").await?;
+    let (replaced, mut agent) = reclaim(&shop, &account, "replace-first", stay_up).await?;
 
     heading("5/5  Checking the result");
     shop.show().await?;
     say("");
     check(&shop, &evicted, &replaced).await?;
 
-    drop((shop, plane));
+    if let Some(page) = agent.page {
+        let node = node_of_app(&shop)?.1.clone();
+        shop.add_node(SPARE).await?;
+        say(&format!(
+            "\n  {SPARE} has joined, so that {APP} has somewhere to go."
+        ));
+        let imds = Imds::start(&node.instance_id).await?;
+        let mut program = product::agent(&node.name, plane.admin_kubeconfig(), &imds.url())?;
+        program.env("DRAIN_STRATEGY", "replace-first");
+        return hold::hold(&mut agent.process, page, &program, &node.name).await;
+    }
+    drop((agent, shop, plane));
     say("\nEverything that the demo started has been stopped. Read on in docs/strategies.md.");
     Ok(())
 }
 
-/// Starts an agent on the application's node, gives it a spot notice, and tells what follows.
-async fn reclaim(shop: &Shop, account: &Account, strategy: &str) -> Result<Outcome> {
-    let timeline = shop.kubelet.timeline();
-    let pod = timeline
-        .iter()
+/// The application's newest ready pod, and its node.
+fn node_of_app(shop: &Shop) -> Result<(PodEvent, &NodeSpec)> {
+    let pod = shop
+        .kubelet
+        .timeline()
+        .into_iter()
         .rfind(|event| event.app == APP && event.step == Step::Ready)
         .context("the application has no ready pod")?;
     let node = shop.nodes.iter().find(|node| node.name == pod.node);
-    let imds = Imds::start(&node.context("no such node")?.instance_id).await?;
+    Ok((pod, node.context("no such node")?))
+}
+
+/// Starts an agent on the application's node, gives it a spot notice, and tells what follows.
+async fn reclaim(
+    shop: &Shop,
+    account: &Account,
+    strategy: &str,
+    with_page: bool,
+) -> Result<(Outcome, Agent)> {
+    let (pod, node) = node_of_app(shop)?;
+    let imds = Imds::start(&node.instance_id).await?;
     let mut command = product::agent(&pod.node, &account.kubeconfig, &imds.url())?;
     command.env("DRAIN_STRATEGY", strategy);
+    let page = with_page
+        .then(|| hold::serve_page(&mut command))
+        .transpose()?;
     let mut agent = Process::spawn(command)?;
     agent.wait_for_log(product::STARTED).await?;
 
-    let mut reclaim = Reclaim::begin(shop, pod, NOTICE_PERIOD);
+    let mut reclaim = Reclaim::begin(shop, &pod, NOTICE_PERIOD);
     imds.raise_spot();
     let told = wait::until_some("the pod to move", async || {
         agent.ensure_running()?;
         reclaim.advance().await
     });
-    told.await.with_context(|| agent.log_tail())
+    let outcome = told.await.with_context(|| agent.log_tail())?;
+    let agent = Agent {
+        process: agent,
+        page,
+        _imds: imds,
+    };
+    Ok((outcome, agent))
 }
 
 async fn check(shop: &Shop, evicted: &Outcome, replaced: &Outcome) -> Result<()> {

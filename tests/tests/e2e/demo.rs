@@ -1,6 +1,6 @@
 //! The demos work, and clean up after themselves.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use nth_tests::process::{self, Process};
 use nth_tests::wait;
 use rustix::process::Signal;
@@ -68,5 +68,72 @@ async fn ctrl_c_ends_the_demo_and_leaves_nothing() -> Result<()> {
     demo.signal(Signal::INT)?;
 
     assert_eq!(demo.exit_status().await?.code(), Some(130));
+    wait_until_empty(folder).await
+}
+
+#[tokio::test]
+async fn the_held_demo_serves_its_page_and_the_printed_commands_work() -> Result<()> {
+    try_out(&["--hold"], "checkout", 0).await
+}
+
+#[tokio::test]
+async fn the_held_queue_demo_serves_its_page_and_the_printed_commands_work() -> Result<()> {
+    // One node lacks the managed tag on purpose, which `doctor` finds.
+    try_out(&["queue", "--hold"], "logs", 1).await
+}
+
+/// Does what a held demo tells its reader to. `app` has a pod on the node that it suggests.
+async fn try_out(arguments: &[&str], app: &str, doctor_code: i32) -> Result<()> {
+    let (mut demo, folder) = start(arguments)?;
+    for stage in ["2/5", "4/5", "5/5", "Press Ctrl-C"] {
+        demo.wait_for_log(stage).await?;
+    }
+    let screen = demo.log();
+    let line = |start: &str| {
+        let mut lines = screen.lines().map(str::trim);
+        let found = lines.find(|line| line.starts_with(start));
+        found.with_context(|| format!("no line starts with {start:?}"))
+    };
+
+    let page = line("http://127.0.0.1:")?;
+    let client = reqwest::Client::builder().no_proxy().build()?;
+    client.get(page).send().await?.error_for_status()?;
+    let status_url = line(&format!("{page}api/"))?;
+    let status = client.get(status_url).send().await?.text().await?;
+    assert!(status.contains("checkout-"), "{status}");
+
+    let (_, rest) = screen.split_once("nth() {").context("no function")?;
+    let (body, _) = rest.split_once("; }").context("no end of the function")?;
+    // Runs a printed command with more arguments, and returns its exit code and output.
+    let paste = async |start: &str, more: &str| {
+        let (command, _) = line(start)?.split_once('#').context("no comment")?;
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &format!("nth() {{{body}; }}\n{command} {more}")]);
+        let mut shell = Process::spawn(shell)?.print_log_on_drop();
+        anyhow::Ok((shell.exit_status().await?.code(), shell.log()))
+    };
+    let node = line("nth drill")?.split_whitespace().nth(2);
+    let node = node.context("no node")?;
+
+    for (command, expected_code, expected) in [
+        ("nth doctor", doctor_code, "pods/eviction"),
+        ("nth plan node-", 0, app),
+        ("nth plan --all", 0, node),
+        ("nth --node-termination", 1, app),
+    ] {
+        let (code, output) = paste(command, "").await?;
+        assert_eq!(code, Some(expected_code), "{command}");
+        assert!(output.contains(expected), "{command}: no {expected}");
+    }
+    let (code, output) = paste("nth drill", "--yes").await?;
+    assert_eq!(code, Some(0));
+    assert!(output.contains(node));
+
+    demo.signal(Signal::INT)?;
+    assert_eq!(demo.exit_status().await?.code(), Some(130));
+    wait::until("the page to go", async || {
+        Ok(client.get(page).send().await.is_err())
+    })
+    .await?;
     wait_until_empty(folder).await
 }
