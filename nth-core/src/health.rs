@@ -33,6 +33,7 @@ pub fn error_chain(error: &(dyn Error + 'static)) -> String {
 pub struct Health {
     sources: Arc<Mutex<BTreeMap<Arc<str>, SourceHealth>>>,
     heartbeat: Arc<Mutex<Option<Instant>>>,
+    leader: Arc<Mutex<Option<String>>>,
     pub(crate) progress: Publisher,
 }
 
@@ -57,6 +58,16 @@ impl Health {
     /// False only if a running engine has not come round its loop for a minute.
     pub fn is_live(&self) -> bool {
         lock(&self.heartbeat).is_none_or(|beat| beat.elapsed() < STUCK_AFTER)
+    }
+
+    /// The replica that leads, as far as an election last saw.
+    pub fn leader(&self) -> Option<String> {
+        lock(&self.leader).clone()
+    }
+
+    /// For an election to say who leads.
+    pub fn set_leader(&self, leader: Option<&str>) {
+        *lock(&self.leader) = leader.map(str::to_owned);
     }
 
     pub(crate) fn set_heartbeat(&self, beat: Option<Instant>) {

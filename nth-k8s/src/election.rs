@@ -7,7 +7,7 @@ use crate::{
 };
 use http::Method;
 use jiff::Timestamp;
-use nth_core::{Backoff, CancellationToken, SourceHealth};
+use nth_core::{Backoff, CancellationToken, Health, SourceHealth};
 use serde_json::{Value, json};
 use std::time::Duration;
 use tokio::{
@@ -29,6 +29,7 @@ pub struct Election {
     collection: String,
     name: String,
     identity: String,
+    registry: Health,
     health: SourceHealth,
     leading: watch::Sender<bool>,
     /// The Lease as last read, and when it was first seen so. Clocks differ, so `renewTime` is not trusted.
@@ -44,7 +45,7 @@ impl Election {
         namespace: &str,
         name: &str,
         replica: &str,
-        health: SourceHealth,
+        health: &Health,
     ) -> Self {
         Self {
             cluster: cluster.clone(),
@@ -55,7 +56,8 @@ impl Election {
             name: name.to_owned(),
             // A restarted container keeps its pod's name, but must not pass for its earlier self.
             identity: format!("{replica}_{:08x}", fastrand::u32(..)),
-            health,
+            registry: health.clone(),
+            health: health.source("LEADER_ELECTION"),
             leading: watch::Sender::new(false),
             seen: None,
             written: None,
@@ -128,6 +130,12 @@ impl Election {
         match self.claim().await {
             Ok(held) => {
                 self.health.succeeded();
+                let lease = self
+                    .written
+                    .as_ref()
+                    .or(self.seen.as_ref().map(|(lease, _)| lease));
+                self.registry
+                    .set_leader(lease.and_then(|lease| lease["spec"]["holderIdentity"].as_str()));
                 Some(held)
             }
             // Another writer came first, and the next read shows who.

@@ -9,7 +9,8 @@
  *   deadline: string | null, ended: string | null, pods: Pod[], podsOmitted: number,
  *   timeline: {at: string, text: string}[]}} Interruption
  * @typedef {{now: string, version: string, mode: string, node: string | null, dryRun: boolean,
- *   leader: boolean | null, sources: Source[], counts: Record<string, number>, matching: number,
+ *   leader: boolean | null, leaseHolder: string | null,
+ *   sources: Source[], counts: Record<string, number>, matching: number,
  *   interruptions: Interruption[]}} Status
  */
 
@@ -156,7 +157,8 @@ function sourceItem({ name, healthy, lastError }) {
 /** @param {Status} status */
 function draw(status) {
   const now = Date.parse(status.now);
-  const role = status.leader ? "the leader" : "standing by: another replica may lead";
+  const holder = status.leaseHolder ?? "not known";
+  const role = status.leader ? "the leader" : `standing by; the leader is ${holder}`;
   const about = [`${status.mode} ${status.version}`, status.node && `on ${status.node}`];
   about.push(status.leader === null ? null : role, status.dryRun ? "dry run" : null);
   byId("about").textContent = about.filter(Boolean).join(" · ");

@@ -53,7 +53,7 @@ impl ElectionFlags {
             namespace,
             &self.leader_elect_lease_name,
             replica,
-            health.source("LEADER_ELECTION"),
+            health,
         )))
     }
 }

@@ -118,6 +118,7 @@ async fn the_leader_shows_a_scale_in_without_its_token() -> Result<()> {
     scene.wait_until_completed(&action).await?;
     let status = status_when(address, |status| status["counts"]["done"] == 1).await?;
     assert_eq!(status["leader"], true);
+    assert!(status["leaseHolder"].as_str().unwrap().contains('_'));
     assert_eq!(status["interruptions"][0]["kind"], "ASG_LIFECYCLE");
     assert!(!status.to_string().contains(&action.token));
     Ok(())
