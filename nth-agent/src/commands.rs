@@ -1,7 +1,7 @@
 //! Wires the subcommands.
 
 use crate::settings::Settings;
-use nth_core::BoxError;
+use nth_core::{Action, BoxError, Kind};
 use nth_ops::{
     commands::{Command, Context, drill, plan},
     flags::Mode,
@@ -9,23 +9,26 @@ use nth_ops::{
 use std::process::ExitCode;
 
 pub async fn run(command: &Command, settings: &Settings) -> Result<ExitCode, BoxError> {
-    let context = Context::new(
+    let mut context = Context::new(
         &settings.common,
         settings.events.policy(),
         Mode::Agent,
         settings.node.node_name.as_deref(),
     );
+    // An event that nothing polls for is as good as ignored.
+    for kind in [
+        Kind::Spot,
+        Kind::Rebalance,
+        Kind::Maintenance,
+        Kind::ScaleIn,
+    ] {
+        if !settings.events.watches(kind, &settings.common.policy) {
+            context.policy.actions.insert(kind, Action::Ignore);
+        }
+    }
     match command {
         Command::Doctor(args) => crate::doctor::run(args, &context, settings).await,
-        Command::Plan(args) => {
-            let mut context = context;
-            // A notice that nothing polls for is as good as ignored.
-            if !(settings.events).watches(nth_core::Kind::Spot, &settings.common.policy) {
-                let actions = &mut context.policy.actions;
-                actions.insert(nth_core::Kind::Spot, nth_core::Action::Ignore);
-            }
-            plan::run(args, &context).await
-        }
+        Command::Plan(args) => plan::run(args, &context).await,
         Command::Drill(args) => drill::run(args, &context).await,
     }
 }

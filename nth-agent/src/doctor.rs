@@ -26,6 +26,7 @@ pub async fn run(
     let mut metadata = nth_imds::Settings::default();
     metadata.url.clone_from(&settings.metadata.metadata_url);
     check_metadata(&mut report, &Inspection::make(&metadata).await?, in_pod);
+    doctor::check_actions(&mut report, context);
     doctor::check_webhook(&mut report, context);
     Ok(report.finish(args.output))
 }

@@ -18,6 +18,7 @@ Usage: cargo xtask COMMAND
 
   demo            Watch the agent drain a node of a real, local control plane
   demo queue      Watch the queue processor handle a mix of events for several nodes
+  demo --hold     Keep the cluster and the status page up afterwards, also with `queue`
   test [FILTER]   Run every test, or those whose name contains FILTER
   test-moto       Run the queue tests that use moto in place of our emulator (needs python3)
   bench [ARGS]    Measure a release build (`bench --help` lists the arguments)

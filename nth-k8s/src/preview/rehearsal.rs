@@ -58,7 +58,10 @@ impl<'a> Rehearsal<'a> {
             preview,
             survey,
             node,
-            has_room: survey.open_nodes.iter().any(|name| *name != node.name),
+            has_room: survey
+                .open_nodes
+                .iter()
+                .any(|other| takes_pods_of(other, node)),
             cordoned: deadline - window,
             now: deadline - window,
             deadline,
@@ -341,5 +344,38 @@ impl<'a> Rehearsal<'a> {
                 *copy = changed.clone();
             }
         }
+    }
+}
+
+/// A node's pods are known to tolerate its own taints, and no others.
+fn takes_pods_of(other: &Node, node: &Node) -> bool {
+    let tolerated = |key: &str, value: &str| {
+        node.taints
+            .iter()
+            .any(|own| own.key == key && own.value == value)
+    };
+    other.name != node.name
+        && other
+            .taints
+            .iter()
+            .all(|taint| taint.effect == "PreferNoSchedule" || tolerated(&taint.key, &taint.value))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_with_a_foreign_taint_is_no_room() {
+        let node = |name: &str, taints: &str| -> Node {
+            serde_json::from_str(&format!(
+                r#"{{"metadata":{{"name":"{name}"}},"spec":{{"taints":[{taints}]}}}}"#
+            ))
+            .unwrap()
+        };
+        let gpu = r#"{"key":"gpu","effect":"NoSchedule"}"#;
+        assert!(takes_pods_of(&node("b", ""), &node("a", gpu)));
+        assert!(takes_pods_of(&node("b", gpu), &node("a", gpu)));
+        assert!(!takes_pods_of(&node("b", gpu), &node("a", "")));
     }
 }

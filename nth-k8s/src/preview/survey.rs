@@ -36,7 +36,7 @@ type By<T> = HashMap<Arc<str>, T>;
 pub(super) struct Survey {
     pub nodes: Vec<Arc<Node>>,
     /// The names of the nodes, in scope or not, that can take a new pod.
-    pub open_nodes: Vec<Arc<str>>,
+    pub open_nodes: Vec<Arc<Node>>,
     /// By node.
     pub pods: By<Vec<Arc<Pod>>>,
     /// Each workload's ready replicas, on any node.
@@ -181,11 +181,15 @@ fn allowed<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
     }
 }
 
-async fn nodes(cluster: &Cluster, scope: &Scope) -> Result<(Vec<Arc<Node>>, Vec<Arc<str>>), Error> {
+async fn nodes(
+    cluster: &Cluster,
+    scope: &Scope,
+) -> Result<(Vec<Arc<Node>>, Vec<Arc<Node>>), Error> {
     let (mut chosen, mut open) = (Vec::new(), Vec::new());
     let sort = |node: Node| {
+        let node = Arc::new(node);
         if !node.unschedulable && node.ready_since.is_some() {
-            open.push(node.name.clone());
+            open.push(node.clone());
         }
         let is_chosen = match scope {
             Scope::Node(name) => **name == *node.name,
@@ -194,7 +198,7 @@ async fn nodes(cluster: &Cluster, scope: &Scope) -> Result<(Vec<Arc<Node>>, Vec<
             }
         };
         if is_chosen {
-            chosen.push(Arc::new(node));
+            chosen.push(node);
         }
     };
     cluster

@@ -55,6 +55,7 @@ pub async fn run(
         "compare the role with docs/permissions.md, or run aws iam simulate-principal-policy",
     );
     fleet::check(&mut report, cluster.as_ref(), aws.as_ref(), settings).await;
+    doctor::check_actions(&mut report, context);
     doctor::check_webhook(&mut report, context);
     Ok(report.finish(args.output))
 }

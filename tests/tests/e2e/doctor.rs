@@ -253,3 +253,17 @@ async fn the_processor_checks_aws_and_takes_no_message() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_handler_that_would_drain_nothing_is_not_fine() -> Result<()> {
+    let scene = Scene::new("doctor-actions").await?;
+    let no_spot = ("ENABLE_SPOT_INTERRUPTION_DRAINING", "false");
+    for setting in [("DRY_RUN", "true"), no_spot] {
+        let report = doctor(scene.agent_command(&[setting])?, &[]).await?;
+        assert!(report.with("advice").contains(&"actions"), "{setting:?}");
+    }
+    let nothing = [no_spot, ("ENABLE_SCHEDULED_EVENT_DRAINING", "false")];
+    doctor(scene.agent_command(&nothing)?, &["actions"])
+        .await
+        .map(drop)
+}

@@ -7,7 +7,7 @@ pub use permissions::Need;
 pub use report::Report;
 
 use super::{Context, Output};
-use nth_core::{Health, error_chain};
+use nth_core::{Action, Health, Kind, error_chain};
 use nth_k8s::{Cluster, Error, ServiceAccount};
 
 /// The flags of `doctor`.
@@ -84,6 +84,36 @@ async fn check_permission(
         Err(error) => return Err(error),
     }
     Ok(())
+}
+
+/// Checks that the settings let events lead to anything.
+pub fn check_actions(report: &mut Report, context: &Context<'_>) {
+    const FIX: &str = "check EVENT_ACTIONS, CORDON_ONLY and the ENABLE_* switches";
+    let kinds = [
+        Kind::Spot,
+        Kind::Rebalance,
+        Kind::Maintenance,
+        Kind::ScaleIn,
+    ];
+    let actions = kinds.map(|kind| context.policy.action(kind));
+    let each = kinds
+        .iter()
+        .zip(actions)
+        .map(|(kind, action)| format!("{kind}: {action}"));
+    let summary = each.collect::<Vec<_>>().join(", ");
+    if actions.iter().all(|action| *action == Action::Ignore) {
+        report.failed("actions", summary, FIX);
+    } else if context.common.drain.dry_run {
+        report.advice(
+            "actions",
+            "this is a dry run, so no node is drained",
+            "unset DRY_RUN",
+        );
+    } else if actions[0] != Action::Drain {
+        report.advice("actions", summary, FIX);
+    } else {
+        report.ok("actions", summary);
+    }
 }
 
 /// Checks the webhook's settings and tries its template. Nothing is posted.

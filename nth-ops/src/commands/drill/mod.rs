@@ -49,7 +49,14 @@ fn deadline(text: &str) -> Result<Duration, String> {
 pub async fn run(args: &Args, context: &Context<'_>) -> Result<ExitCode, BoxError> {
     let health = Health::default();
     let cluster = context.common.connect(context.own_node, &health).await?;
-    let mut drill = read(&cluster, args.node.trim()).await?;
+    let mut drill = read(&cluster, &args.node.trim().to_ascii_lowercase()).await?;
+    if context.common.drain.dry_run && drill.is_recorded() {
+        return Err(format!(
+            "{} has a drill's marks, which a dry run cannot remove",
+            drill.node()
+        )
+        .into());
+    }
     if !args.restore {
         check(&drill, context)?;
         if !args.yes {
