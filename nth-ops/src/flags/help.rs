@@ -38,7 +38,10 @@ pub(super) fn text(catalog: &Catalog) -> String {
     for (group, settings) in grouped(catalog.declared(), |setting| Some(&setting.group)) {
         out += &format!("\n{group}:\n");
         for setting in settings {
-            out += &entry(setting, &format!("  [{}]", setting.variable()));
+            let variable = format!("  [{}]", setting.variable());
+            let fits = 2 + flag(setting).len() + variable.len() <= WIDTH;
+            let line_break = if fits { "" } else { "\n  " };
+            out += &entry(setting, &format!("{line_break}{variable}"));
         }
     }
     out + "\nOther:\n  -h, --help\n      Print this help.\n  --version\n      Print the version.\n"

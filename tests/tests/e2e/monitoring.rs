@@ -111,7 +111,9 @@ impl Endpoints {
         let rows = MANUAL
             .lines()
             .filter_map(|line| line.strip_prefix("| `")?.split('`').next());
-        named.extend(rows.filter(|name| name.contains('_')).map(str::to_owned));
+        // Rows that begin with a setting are in upper case.
+        let is_metric = |name: &&str| name.contains('_') && name.starts_with(char::is_lowercase);
+        named.extend(rows.filter(is_metric).map(str::to_owned));
         let is_served =
             |name: &str| served.contains(name) || served.contains(&*format!("{name}_bucket"));
         Ok(named.into_iter().filter(|name| !is_served(name)).collect())
