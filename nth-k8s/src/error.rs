@@ -95,6 +95,15 @@ impl Error {
                 if message.contains("more than one PodDisruptionBudget"))
     }
 
+    /// The budget that allows no disruption now. The API server names it only in prose.
+    pub(crate) fn refusing_budget(&self) -> Option<&str> {
+        let cause = (self.cause("DisruptionBudget")).filter(|_| self.code() == Some(429))?;
+        let after = cause
+            .split_once("disruption budget ")
+            .map_or("", |(_, after)| after);
+        Some(after.split_whitespace().next().unwrap_or_default())
+    }
+
     /// Whether an admission webhook or policy has refused it.
     pub(crate) fn is_denial(&self) -> bool {
         matches!(self, Self::Refused { message, .. }

@@ -37,6 +37,13 @@ impl Permission {
         self
     }
 
+    /// Only on one object that has no namespace.
+    #[must_use]
+    pub fn named(mut self, name: &str) -> Self {
+        self.name = Some(name.to_owned());
+        self
+    }
+
     /// The API group, the resource and the subresource.
     fn parts(&self) -> (&str, &str, &str) {
         let (resource, group) = self.resource.split_once('.').unwrap_or((self.resource, ""));

@@ -6,6 +6,7 @@
 //! - [`NodeJournal`] is the [`nth_core::Journal`]: it saves progress on Nodes, and keeps their marks.
 //! - [`EventRecorder`] writes the engine's progress as Kubernetes Events.
 //! - [`UnschedulableBrake`] holds routine drains back while the cluster is full.
+//! - [`guard`] holds other programs' evictions until a replacement is ready.
 //! - [`Election`] lets one of several replicas lead.
 //!
 //! ```no_run
@@ -32,6 +33,7 @@ mod drill;
 mod election;
 mod error;
 mod events;
+pub mod guard;
 mod handler;
 mod inspect;
 mod journal;

@@ -1,7 +1,10 @@
 //! Finds an instance's node.
 
+mod claims;
 mod count;
 mod directory;
+
+pub(crate) use claims::NodeClaims;
 
 use crate::{
     Cluster, Error,
@@ -120,6 +123,11 @@ impl Nodes {
     pub(crate) fn watched(&self, node: &Node) -> Option<Arc<Node>> {
         let mut watched = self.reflector()?.group(node.machine())?.items.into_iter();
         watched.find(|other| other.name == node.name)
+    }
+
+    /// The index's Node of that name, however far behind the watch is.
+    pub(crate) fn last_seen(&self, name: &Arc<str>) -> Option<Arc<Node>> {
+        self.reflector()?.get(&(Arc::default(), name.clone()))
     }
 
     /// The index's Node of a machine, without a request.

@@ -1,14 +1,16 @@
-//! What both nth binaries share for operators.
+//! What the nth binaries share for operators.
 //!
 //! - [`flags`] reads a command line and the environment into typed settings.
 //! - [`settings`] holds the groups of settings that both binaries have.
 //! - [`logs`] writes text or JSON lines, and reports the engine's progress in them.
 //! - [`commands`] holds `doctor`, `plan` and `drill`.
+//! - [`guard`] runs the eviction guard as an HTTPS server.
 //! - [`main`] and [`Service`] run a process: exit codes, signals and observers.
 
 pub mod commands;
 mod compat;
 pub mod flags;
+pub mod guard;
 pub mod logs;
 mod metrics;
 mod probes;
@@ -16,6 +18,7 @@ mod process;
 mod server;
 mod service;
 pub mod settings;
+mod signals;
 mod status;
 mod tagged;
 mod uptime;

@@ -23,8 +23,14 @@ const PING_LIMIT: Duration = Duration::from_secs(3);
 /// However often readiness is asked for.
 const PING_PAUSE: Duration = Duration::from_secs(1);
 
-/// Liveness at `path`, and below it if it ends in a slash; readiness at [`READINESS_PATH`].
-pub(crate) fn routes(path: &str, health: &Health, cluster: &Cluster) -> Router {
+/// Liveness at `path`, and below it if it ends in a slash; readiness at [`READINESS_PATH`], which
+/// also needs `is_prepared`.
+pub(crate) fn routes(
+    path: &str,
+    health: &Health,
+    cluster: &Cluster,
+    is_prepared: impl Fn() -> bool + Send + Sync + 'static,
+) -> Router {
     let mut routes = Router::new();
     if path == READINESS_PATH {
         tracing::warn!("Readiness is not served, since PROBES_SERVER_ENDPOINT takes its path");
@@ -32,6 +38,7 @@ pub(crate) fn routes(path: &str, health: &Health, cluster: &Cluster) -> Router {
         let readiness = Readiness {
             health: health.clone(),
             cluster: cluster.clone(),
+            is_prepared: Arc::new(is_prepared),
             last_ping: Arc::default(),
         };
         routes = routes.route(READINESS_PATH, get(move || readiness.answer()));
@@ -65,6 +72,7 @@ fn status(good: bool) -> StatusCode {
 struct Readiness {
     health: Health,
     cluster: Cluster,
+    is_prepared: Arc<dyn Fn() -> bool + Send + Sync>,
     last_ping: Arc<Mutex<Option<Instant>>>,
 }
 
@@ -73,7 +81,7 @@ impl Readiness {
         // Spawned, so that a prober that gives up early still gets the result next time.
         let _ = tokio::spawn(self.clone().refresh_api()).await;
         let (live, sources) = (self.health.is_live(), self.health.sources());
-        let ready = live && !sources.iter().any(spoils_readiness);
+        let ready = live && (self.is_prepared)() && !sources.iter().any(spoils_readiness);
         let body = json!({"ready": ready, "live": live, "sources": sources});
         (status(ready), Json(body)).into_response()
     }

@@ -3,7 +3,10 @@
 use crate::{
     flags::{self, Mode, Parsed, Stop},
     logs,
-    settings::{CommonFlags, logs::LogLevel},
+    settings::{
+        CommonFlags,
+        logs::{LogFlags, LogLevel},
+    },
 };
 use nth_core::{BoxError, error_chain};
 use std::{
@@ -17,14 +20,29 @@ use tokio::runtime::Builder;
 /// from `runtime`. An error from `program` is logged, and ends the process with code 1.
 pub fn main<S: clap::Parser + AsRef<CommonFlags>>(
     mode: Mode,
+    runtime: Builder,
+    program: impl AsyncFnOnce(Parsed<S>) -> Result<ExitCode, BoxError>,
+) -> ExitCode {
+    run(
+        Some(mode),
+        |settings: &S| &settings.as_ref().logs,
+        runtime,
+        program,
+    )
+}
+
+pub(crate) fn run<S: clap::Parser>(
+    mode: Option<Mode>,
+    log_flags: fn(&S) -> &LogFlags,
     mut runtime: Builder,
     program: impl AsyncFnOnce(Parsed<S>) -> Result<ExitCode, BoxError>,
 ) -> ExitCode {
-    let parsed = match flags::parse::<S>(mode, env::args_os().skip(1), |name| env::var_os(name)) {
+    let parsed = match flags::parse_for::<S>(mode, env::args_os().skip(1), |name| env::var_os(name))
+    {
         Ok(parsed) => parsed,
         Err(stop) => return report(S::command().get_name(), &stop),
     };
-    let mut log_flags = parsed.settings.as_ref().logs.clone();
+    let mut log_flags = log_flags(&parsed.settings).clone();
     if parsed.has_subcommand && !matches!(log_flags.log_level, LogLevel::Error) {
         // Lesser lines would go to standard output, into the result.
         log_flags.log_level = LogLevel::Warn;

@@ -45,7 +45,7 @@ pub(crate) fn serve(
     Ok(())
 }
 
-fn bind(
+pub(crate) fn bind(
     address: Option<IpAddr>,
     port: u16,
     variables: Variables,

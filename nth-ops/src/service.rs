@@ -1,19 +1,12 @@
 //! An engine and its observers, run until a signal.
 
 use crate::{
-    Metrics,
-    flags::Mode,
-    logs::{self, ProgressLog},
-    settings::CommonFlags,
-    status,
+    Metrics, flags::Mode, logs::ProgressLog, settings::CommonFlags, signals::Signals, status,
 };
 use nth_core::{BoxError, CancellationToken, Engine, Monitor, Subscription};
 use nth_k8s::{Cluster, Election};
 use std::{io, sync::Arc, time::Duration};
-use tokio::{
-    signal::unix::{Signal, SignalKind, signal},
-    task::JoinSet,
-};
+use tokio::task::JoinSet;
 
 /// With the default shutdown grace period, this fits in a pod's default 30 s.
 const OBSERVER_FLUSH_LIMIT: Duration = Duration::from_secs(3);
@@ -131,40 +124,5 @@ impl Service {
         signals.abort();
         tracing::info!("Stopped");
         Ok(())
-    }
-}
-
-struct Signals {
-    terminate: Signal,
-    interrupt: Signal,
-}
-
-impl Signals {
-    fn listen() -> io::Result<Self> {
-        let terminate = signal(SignalKind::terminate())?;
-        Ok(Self {
-            terminate,
-            interrupt: signal(SignalKind::interrupt())?,
-        })
-    }
-
-    async fn next(&mut self) -> (&'static str, SignalKind) {
-        tokio::select! {
-            _ = self.terminate.recv() => ("SIGTERM", SignalKind::terminate()),
-            _ = self.interrupt.recv() => ("SIGINT", SignalKind::interrupt()),
-        }
-    }
-
-    async fn stop_then_exit(mut self, stop: CancellationToken) {
-        let (signal, _) = self.next().await;
-        tracing::info!(
-            signal,
-            "Stopping once running work is done; a second signal exits at once"
-        );
-        stop.cancel();
-        let (signal, kind) = self.next().await;
-        tracing::warn!(signal, "Exiting at once");
-        logs::flush();
-        std::process::exit(128 + kind.as_raw_value());
     }
 }

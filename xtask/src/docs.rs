@@ -9,7 +9,7 @@ use crate::cargo::{self, Profile};
 const PAGE: &str = "docs/configuration.md";
 const NOTICE: &str = "<!-- Generated from the flags by `cargo xtask docs`. Do not edit. -->\n";
 const GROUP: &str = "\n### ";
-const BINARIES: &[&str] = &["nth-agent", "nth-queue-processor"];
+const BINARIES: &[&str] = &["nth-agent", "nth-queue-processor", "nth-eviction-guard"];
 
 pub fn write() -> Result {
     let path = cargo::workspace().join(PAGE);

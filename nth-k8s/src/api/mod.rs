@@ -21,5 +21,5 @@ pub use connect::ClusterSettings;
 pub(crate) use forbidden::RetryForbidden;
 pub(crate) use limiter::{Limiter, Priority};
 pub(crate) use reflector::{Reflector, Reflectors};
-pub(crate) use store::{Interner, Watchable};
+pub(crate) use store::{Interner, Key, Watchable};
 pub(crate) use watcher::Watcher;

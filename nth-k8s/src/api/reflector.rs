@@ -6,7 +6,7 @@ use super::{
     call::{Call, ListCall, ObjectList},
     cluster::Cluster,
     limiter::Priority,
-    store::{Store, Watchable},
+    store::{Key, Store, Watchable},
 };
 use crate::{error::Error, lock};
 use futures::TryStreamExt;
@@ -57,6 +57,11 @@ impl<T: Watchable> Reflector<T> {
     /// The group's members, however far behind the store is.
     pub fn last_seen(&self, group: &str) -> Vec<Arc<T>> {
         lock(&self.store).members(group)
+    }
+
+    /// One object, however far behind the store is.
+    pub fn get(&self, key: &Key) -> Option<Arc<T>> {
+        lock(&self.store).get(key)
     }
 
     /// For how long the watch has brought nothing, for any group.
@@ -146,7 +151,7 @@ async fn follow<T: Watchable>(
                 }
                 WatchEvent::Deleted(item) => {
                     store.version = item.version();
-                    store.remove(item.uid());
+                    store.remove(&item.key());
                 }
                 WatchEvent::Bookmark(mark) => {
                     store.version = mark.metadata.resource_version.parse().unwrap_or_default();

@@ -8,12 +8,15 @@ use std::{
 };
 use tokio::{sync::watch, time::Instant};
 
+/// An object's namespace, which may be empty, and its name.
+pub(crate) type Key = (Arc<str>, Arc<str>);
+
 /// An object that a reflector can keep.
 pub(crate) trait Watchable: Clone + DeserializeOwned + Send + Sync + 'static {
     /// The permission to watch it, and what happens without.
     const WATCH: (&'static str, &'static str);
 
-    fn uid(&self) -> &Arc<str>;
+    fn key(&self) -> Key;
 
     fn version(&self) -> u64;
 
@@ -45,7 +48,7 @@ impl Interner {
 }
 
 pub(super) struct Store<T> {
-    by_uid: HashMap<Arc<str>, Arc<T>>,
+    by_key: HashMap<Key, Arc<T>>,
     by_group: HashMap<Arc<str>, Vec<Arc<T>>>,
     interner: Interner,
     readers: BTreeMap<Arc<str>, watch::Sender<()>>,
@@ -59,7 +62,7 @@ pub(super) struct Store<T> {
 impl<T: Watchable> Store<T> {
     pub fn new() -> Self {
         Self {
-            by_uid: HashMap::new(),
+            by_key: HashMap::new(),
             by_group: HashMap::new(),
             interner: Interner::default(),
             readers: BTreeMap::new(),
@@ -76,6 +79,10 @@ impl<T: Watchable> Store<T> {
         })
     }
 
+    pub fn get(&self, key: &Key) -> Option<Arc<T>> {
+        self.by_key.get(key).cloned()
+    }
+
     pub fn members(&self, group: &str) -> Vec<Arc<T>> {
         self.by_group.get(group).cloned().unwrap_or_default()
     }
@@ -85,13 +92,13 @@ impl<T: Watchable> Store<T> {
     }
 
     pub fn clear(&mut self) {
-        self.by_uid.clear();
+        self.by_key.clear();
         self.by_group.clear();
     }
 
     pub fn put(&mut self, mut item: T) {
         item.intern(&mut self.interner);
-        self.remove(item.uid());
+        self.remove(&item.key());
         let item = Arc::new(item);
         for group in item.groups() {
             self.by_group
@@ -100,11 +107,11 @@ impl<T: Watchable> Store<T> {
                 .push(item.clone());
             self.wake(group);
         }
-        self.by_uid.insert(item.uid().clone(), item);
+        self.by_key.insert(item.key(), item);
     }
 
-    pub fn remove(&mut self, uid: &str) {
-        let Some(item) = self.by_uid.remove(uid) else {
+    pub fn remove(&mut self, key: &Key) {
+        let Some(item) = self.by_key.remove(key) else {
             return;
         };
         for group in item.groups() {

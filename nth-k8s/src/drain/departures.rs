@@ -6,7 +6,7 @@ use super::{
     workload_watch::Turn,
 };
 use crate::model::Pod;
-use nth_core::{Blocker, Job, PodExit, PodRef, Step};
+use nth_core::{Blocker, PodExit, PodRef, Step};
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     mem::discriminant,
@@ -21,6 +21,9 @@ const REFUSAL_LASTS: Duration = Duration::from_secs(10);
 
 /// A request under way, and the turn that it holds. Dropping it stops the one and frees the other.
 pub(super) type Started = (AbortOnDropHandle<()>, Option<Turn>);
+
+/// Takes each step, for the log and other observers.
+pub(super) type Report<'a> = &'a dyn Fn(Step);
 
 #[derive(Default)]
 pub(super) struct Departures {
@@ -91,9 +94,9 @@ impl RequestState {
 }
 
 impl Departure {
-    fn note(&mut self, text: String, job: &Job) {
+    fn note(&mut self, text: String, report: Report) {
         if self.notes.insert(text.clone()) {
-            job.report(Step::Note(format!("Pod {}{text}", self.pod.reference())));
+            report(Step::Note(format!("Pod {}{text}", self.pod.reference())));
         }
     }
 }
@@ -128,7 +131,7 @@ impl Departures {
     pub fn follow(
         &mut self,
         plan: Vec<PodDecision>,
-        job: &Job,
+        report: Report,
         mut start: impl FnMut(&Arc<Pod>, Move) -> Started,
     ) {
         self.by_uid
@@ -144,7 +147,7 @@ impl Departures {
             if matches!(fate, Fate::Stays(_) | Fate::Protected(_))
                 || (matches!(fate, Fate::Stuck(_)) && !awaits_answer)
             {
-                self.leave_behind(&pod, fate, job);
+                self.leave_behind(&pod, fate, report);
                 continue;
             }
             let new = || Departure {
@@ -156,7 +159,7 @@ impl Departures {
             };
             let departure = self.by_uid.entry(pod.uid.clone()).or_insert_with(new);
             if let Some((what, reason)) = note {
-                departure.note(format!(" {what}: {reason}"), job);
+                departure.note(format!(" {what}: {reason}"), report);
             }
             // A budget may let a pod through once it is no longer ready, whoever is ahead of it.
             let health = |pod: &Pod| (pod.is_serving(), pod.phase);
@@ -183,25 +186,25 @@ impl Departures {
             self.list_is_fresh |=
                 matches!(departure.state, RequestState::Asked { by_us: true, .. });
             self.answers.remove(uid);
-            job.report(Step::PodGone(departure.pod.reference()));
+            report(Step::PodGone(departure.pod.reference()));
             false
         });
     }
 
-    fn leave_behind(&mut self, pod: &Pod, fate: Fate, job: &Job) {
+    fn leave_behind(&mut self, pod: &Pod, fate: Fate, report: Report) {
         self.by_uid.remove(&pod.uid);
         let Fate::Stuck(reason) = fate else {
             return;
         };
         if self.left_behind.insert(pod.uid.clone()) {
-            job.report(Step::Note(format!(
+            report(Step::Note(format!(
                 "Pod {} is not waited for: {reason}",
                 pod.reference()
             )));
         }
     }
 
-    pub fn hear(&mut self, uid: Arc<str>, update: RequestUpdate, job: &Job) {
+    pub fn hear(&mut self, uid: Arc<str>, update: RequestUpdate, report: Report) {
         let Some(departure) = self.by_uid.get_mut(&uid) else {
             return;
         };
@@ -210,10 +213,12 @@ impl Departures {
             (RequestUpdate::Accepted(what), state) if what.is_patch() => {
                 *state = RequestState::Patched(what);
                 if let Move::Release { .. } = what {
-                    job.report(Step::PodReleased(pod));
+                    report(Step::PodReleased(pod));
                 } else if let Move::GiveBack { .. } = what {
-                    job.report(Step::PodReturned(pod));
+                    report(Step::PodReturned(pod));
                     self.answers.entry(uid).or_default().given_back = true;
+                } else if what == Move::Abandon {
+                    report(Step::PodReturned(pod));
                 }
             }
             (RequestUpdate::Accepted(what), state) => {
@@ -222,7 +227,7 @@ impl Departures {
                 } else {
                     PodExit::Evicted
                 };
-                job.report(Step::PodLeaving { pod, exit });
+                report(Step::PodLeaving { pod, exit });
                 let _turn = match state {
                     RequestState::Asking { started, .. } => started.1.take(),
                     _ => None,
@@ -235,7 +240,7 @@ impl Departures {
                     _turn: None,
                 };
             }
-            (RequestUpdate::Note(text), _) => departure.note(format!(" {text}"), job),
+            (RequestUpdate::Note(text), _) => departure.note(format!(" {text}"), report),
             (RequestUpdate::Forbidden(reason), RequestState::Asking { what, .. }) => {
                 let answers = self.answers.entry(uid).or_default();
                 match what {
@@ -244,7 +249,7 @@ impl Departures {
                     _ => answers.patch_refused = true,
                 }
                 self.retry_at = self.retry_at.or(Some(Instant::now() + REFUSAL_LASTS));
-                departure.note(format!(": {reason}"), job);
+                departure.note(format!(": {reason}"), report);
                 departure.state = RequestState::Idle;
             }
             (

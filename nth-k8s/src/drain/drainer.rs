@@ -11,8 +11,9 @@ use super::{
 };
 use crate::{
     Cluster, Nodes,
-    api::{Limiter, Priority, Reflectors, list_pods_on},
+    api::{Limiter, Priority, Reflector, Reflectors, list_pods, list_pods_on},
     model::{Attachment, Node, OwnerKind, Pod},
+    nodes::NodeClaims,
 };
 use jiff::Timestamp;
 use nth_core::{Job, Step, error_chain};
@@ -25,15 +26,16 @@ const VETOED_AT_ONCE: usize = 4;
 const FORCED_DETACH_TIMEOUT: Duration = Duration::from_secs(180);
 
 pub(crate) struct Drainer {
-    pub(super) cluster: Cluster,
-    pub(super) nodes: Nodes,
+    pub cluster: Cluster,
+    pub nodes: Nodes,
+    pub claims: NodeClaims,
     pub settings: DrainSettings,
     pub(super) pods: Arc<PodWatches>,
     pub(super) attachments: Reflectors<Attachment>,
     pub(super) budget_queues: BudgetQueues,
     /// The turns of evictions that were refused, with no one budget to wait for.
     pub(super) vetoed: Limiter,
-    pub(super) workloads: Arc<WorkloadWatches>,
+    pub workloads: Arc<WorkloadWatches>,
     pub(super) draining: Arc<Draining>,
 }
 
@@ -44,6 +46,7 @@ impl Drainer {
             workloads: WorkloadWatches::new(pods.clone(), settings.strategy),
             cluster: cluster.clone(),
             nodes,
+            claims: NodeClaims::new(cluster),
             settings,
             pods,
             attachments: Reflectors::default(),
@@ -51,6 +54,11 @@ impl Drainer {
             vetoed: Limiter::new(VETOED_AT_ONCE, None),
             draining: Arc::default(),
         }
+    }
+
+    /// The watch of all pods. A drainer for one node has none until this is called.
+    pub fn all_pods(&self) -> Arc<Reflector<Pod>> {
+        self.pods.reflector(&list_pods())
     }
 
     /// Whether a fresh list shows no pod that should leave, and can.

@@ -7,7 +7,7 @@ use super::{
     drainer::pods_found,
     draining,
     overdue::{Overdue, until},
-    planner::{DrainingNode, Fate, Move, PodDecision, Situation, needs_workload, plan},
+    planner::{DrainingNode, Fate, PodDecision, Situation, needs_workload, plan},
     request::{Request, RequestUpdate},
     volumes,
     workload::Workload,
@@ -132,7 +132,7 @@ impl Drain {
                     work = drain_work(job).await;
                     self.set_deadline(&work);
                 }
-                Some((uid, news)) = self.news.recv() => self.departures.hear(uid, news, job),
+                Some((uid, news)) = self.news.recv() => self.departures.hear(uid, news, &|step| job.report(step)),
                 pods = self.watcher.next() => match pods {
                     Ok(pods) => self.see(pods),
                     // An outage must not end a drain under way, nor a restarting server's early refusals.
@@ -252,6 +252,7 @@ impl Drain {
                 || (self.other_drains.is_some() && drainer.draining.knows_others()),
             under_way: &under_way,
             hands_over: !drainer.nodes.is_named(),
+            hold_stage: None,
             is_tainted: self.node.has_cordon_taint(),
             unreachable_since: self.target.node().unreachable_since,
             now: Timestamp::now(),
@@ -303,29 +304,18 @@ impl Drain {
             .map(until);
         self.plan_at = next_change
             .map(|wait| Instant::now() + if waits { wait.min(LONGEST_WAIT) } else { wait });
-        self.departures.follow(plan, job, |pod, what| {
-            let turn = (self.workload_watches.get(&pod.workload))
-                .filter(|_| !what.is_patch())
-                .map(|(workload_watch, _)| workload_watch.take_turn(&pod.uid));
-            let services = match (what, workloads.get(&pod.workload)) {
-                (Move::Evict { withdraw: true, .. }, Some(workload)) => workload.services(pod),
-                _ => Vec::new(),
-            };
-            let request = Request {
-                drainer: drainer.clone(),
-                pod: pod.clone(),
-                what,
-                services,
-                workload: self
-                    .workload_watches
-                    .get(&pod.workload)
-                    .map(|it| it.0.clone()),
-                deadline: self.deadline,
-                was_vetoed: false,
-                updates: self.update_sender.clone(),
-            };
-            (AbortOnDropHandle::new(tokio::spawn(request.run())), turn)
-        });
+        self.departures
+            .follow(plan, &|step| job.report(step), |pod, what| {
+                let workload = self.workload_watches.get(&pod.workload).map(|it| &it.0);
+                Request::start(
+                    drainer,
+                    pod,
+                    what,
+                    workload,
+                    self.deadline,
+                    &self.update_sender,
+                )
+            });
         if self.report_at.is_none()
             && (self.departures.blocked(), self.departures.waiting()) != self.reported
         {

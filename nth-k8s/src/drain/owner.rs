@@ -55,6 +55,19 @@ pub(crate) struct Spec {
     pub selector: Selector,
     min_ready_seconds: u32,
     strategy: Value,
+    template: Template,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Template {
+    spec: TemplateSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct TemplateSpec {
+    node_name: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -141,6 +154,7 @@ impl Workload {
         self.desired = owner.spec.replicas;
         self.selector = owner.spec.selector.clone();
         self.min_ready = Duration::from_secs(owner.spec.min_ready_seconds.into());
+        self.is_pinned = !owner.spec.template.spec.node_name.is_empty();
         self.is_argo_managed = owner.is_tracked_by_label();
     }
 }

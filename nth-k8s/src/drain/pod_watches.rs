@@ -23,9 +23,14 @@ impl PodWatches {
         }
     }
 
+    /// A reflector that has at least the pods of `list`.
+    pub fn reflector(&self, list: &ListCall) -> Arc<Reflector<Pod>> {
+        (self.all.clone()).unwrap_or_else(|| self.some.of(&self.cluster, list))
+    }
+
     /// The pods of one group, which `list` lists.
     pub fn of(&self, group: &Arc<str>, list: ListCall, priority: Priority) -> Watcher<Pod> {
-        let reflector = (self.all.clone()).unwrap_or_else(|| self.some.of(&self.cluster, &list));
+        let reflector = self.reflector(&list);
         Watcher::new(&self.cluster, reflector, group.clone(), list, priority)
     }
 

@@ -66,7 +66,7 @@ fn unmarked(release: &Release) -> Value {
     metadata
 }
 
-fn patch(pod: &Pod, metadata: Value) -> Call {
+pub(super) fn patch(pod: &Pod, metadata: Value) -> Call {
     patch_with(pod, metadata, &PatchParams::default())
 }
 
@@ -165,7 +165,13 @@ pub(crate) async fn sweep(
 /// One pod's failure keeps no other out.
 async fn return_all(cluster: &Cluster, pods: Vec<Arc<Pod>>) -> Result<(), Error> {
     let mut result = Ok(());
-    for pod in pods.iter().filter(|pod| pod.deletion.is_none()) {
+    // The eviction guard sees to the pods that it holds, unless it has been uninstalled.
+    let is_held =
+        |pod: &Pod| (pod.hold.as_ref()).is_some_and(|it| !it.is_abandoned(Timestamp::now()));
+    for pod in pods
+        .iter()
+        .filter(|pod| pod.deletion.is_none() && !is_held(pod))
+    {
         result = return_one(cluster, pod).await.and(result);
     }
     result

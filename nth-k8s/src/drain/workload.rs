@@ -22,6 +22,8 @@ pub(crate) struct Workload {
     pub cannot_create: bool,
     /// Argo CD would prune a pod of it that has no owner.
     pub is_argo_managed: bool,
+    /// Its template names a node, so no cordon keeps its pods off that.
+    pub is_pinned: bool,
     /// Its pods on every node, released ones too.
     pub pods: Vec<Arc<Pod>>,
     /// Why its owner lets none of them be released, if that is so.

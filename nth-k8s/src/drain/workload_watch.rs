@@ -42,7 +42,7 @@ const PRIORITY: Priority = Priority::Mark;
 type Neighbourhood = (Arc<[Neighbour]>, bool);
 type LastRead = Arc<tokio::sync::Mutex<Option<(Instant, Neighbourhood)>>>;
 
-pub(super) struct WorkloadWatches {
+pub(crate) struct WorkloadWatches {
     pods: Arc<PodWatches>,
     /// That of pods that name none.
     strategy: Strategy,
@@ -51,7 +51,7 @@ pub(super) struct WorkloadWatches {
     neighbourhoods: Mutex<HashMap<(Arc<str>, bool), LastRead>>,
 }
 
-pub(super) struct WorkloadWatch {
+pub(crate) struct WorkloadWatch {
     /// `None` until it has been read.
     pub state: watch::Receiver<Option<Arc<Workload>>>,
     under_way: Mutex<HashSet<Arc<str>>>,
@@ -77,7 +77,7 @@ impl WorkloadWatch {
         lock(&self.under_way).clone()
     }
 
-    pub fn take_turn(self: &Arc<Self>, uid: &Arc<str>) -> Turn {
+    pub(super) fn take_turn(self: &Arc<Self>, uid: &Arc<str>) -> Turn {
         lock(&self.under_way).insert(uid.clone());
         Turn {
             workload: self.clone(),
@@ -87,7 +87,7 @@ impl WorkloadWatch {
 }
 
 impl WorkloadWatches {
-    pub fn new(pods: Arc<PodWatches>, strategy: Strategy) -> Arc<Self> {
+    pub(super) fn new(pods: Arc<PodWatches>, strategy: Strategy) -> Arc<Self> {
         Arc::new(Self {
             pods,
             strategy,

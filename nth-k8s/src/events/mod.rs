@@ -1,25 +1,20 @@
 //! Writes the engine's progress to the cluster as Events, with the incumbent's reasons.
 
 mod reasons;
+pub(crate) mod write;
 
-use crate::{
-    Cluster, Error,
-    api::{Call, Priority},
-};
+pub(crate) use reasons::{Event, normal, warning};
+
+use crate::{Cluster, api::Call};
 use futures::{FutureExt, StreamExt, stream};
-use kube::core::Request;
-use nth_core::{Backoff, InterruptionEvent, Snapshot, Subscription, Update, error_chain};
-use reasons::Event;
+use nth_core::{InterruptionEvent, Snapshot, Subscription, Update};
 use serde_json::json;
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 use tokio::sync::mpsc;
 
-const COMPONENT: &str = "aws-node-termination-handler";
-const WRITES_AT_ONCE: usize = 4;
+pub(crate) const WRITES_AT_ONCE: usize = 4;
 /// Events that wait to be written. Newer ones are dropped.
 const BACKLOG: usize = 65_536;
-const ATTEMPTS: u32 = 8;
-const LONGEST_MESSAGE: usize = 1024;
 
 /// What goes into each Event.
 #[derive(Clone, Debug, Default)]
@@ -67,34 +62,8 @@ impl EventRecorder {
     }
 
     async fn write(&self, update: Arc<Update>, position: usize, event: Event) {
-        let Some(call) = self.call(&update, position, &event) else {
-            return;
-        };
-        let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(5));
-        loop {
-            match self.cluster.send(&call, Priority::Background).await {
-                // 409 and 404: an earlier attempt got through, or the pod's namespace has gone.
-                Ok(_)
-                | Err(Error::Refused {
-                    code: 409 | 404, ..
-                }) => return,
-                Err(error) if error.is_transient() && backoff.failures() < ATTEMPTS => {
-                    tokio::time::sleep(backoff.next_delay()).await;
-                }
-                Err(error) if error.cause("NamespaceTerminating").is_some() => return,
-                Err(Error::Refused { code: 403, .. }) => {
-                    return self
-                        .cluster
-                        .note_missing("create events", "writing no Events");
-                }
-                Err(error) => {
-                    return tracing::warn!(
-                        reason = event.reason,
-                        error = error_chain(&error),
-                        "Cannot write an Event"
-                    );
-                }
-            }
+        if let Some(call) = self.call(&update, position, &event) {
+            write::send(&self.cluster, &call, event.reason).await;
         }
     }
 
@@ -107,40 +76,27 @@ impl EventRecorder {
             Some(None) if !self.settings.host_is_subject => return None,
             _ => (host?, ""),
         };
-        let (namespace, name, object, annotations) = match &event.pod {
+        let (object, annotations) = match &event.pod {
             Some(pod) => {
-                let object = json!({"apiVersion": "v1", "kind": "Pod", "name": pod.name, "namespace": pod.namespace, "uid": pod.uid});
                 let mut annotations = BTreeMap::from([("node".to_owned(), node.to_owned())]);
                 annotations.extend(BTreeMap::clone(&pod.labels));
-                (&*pod.namespace, &*pod.name, object, annotations)
+                (write::pod_reference(pod), annotations)
             }
             None => {
                 let object = json!({"apiVersion": "v1", "kind": "Node", "name": node, "uid": uid});
                 let named_by = snapshot.and_then(Snapshot::first_event);
                 let mut annotations = named_by.map(|event| facts(event)).unwrap_or_default();
                 annotations.extend(self.settings.annotations.clone());
-                ("default", node, object, annotations)
+                (object, annotations)
             }
         };
-        // The same for each attempt, so that a retry adds no second Event.
-        let stem = name[..name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
-        let name = format!("{stem}.{:x}.{position}", at.as_nanosecond());
-        let message = &event.message[..event.message.floor_char_boundary(LONGEST_MESSAGE)];
-        let body = json!({
-            "metadata": {"name": name, "annotations": annotations},
-            "involvedObject": object,
-            "type": if event.is_warning { "Warning" } else { "Normal" },
-            "reason": event.reason,
-            "message": message,
-            "source": {"component": COMPONENT, "host": self.settings.host},
-            "reportingComponent": COMPONENT,
-            "reportingInstance": self.settings.host,
-            "firstTimestamp": at.strftime("%FT%TZ").to_string(),
-            "lastTimestamp": at.strftime("%FT%TZ").to_string(),
-            "count": 1,
-        });
-        let events = Request::new(format!("/api/v1/namespaces/{namespace}/events"));
-        Some(Call::create("create events", &events, &body))
+        Some(write::create(
+            &object,
+            event,
+            (at, position),
+            host,
+            &annotations,
+        ))
     }
 }
 

@@ -6,14 +6,14 @@ use nth_core::{
 };
 
 /// What an Event says. It is about the update's node, unless it names a pod.
-pub(super) struct Event {
+pub(crate) struct Event {
     pub is_warning: bool,
     pub reason: &'static str,
     pub message: String,
     pub pod: Option<PodRef>,
 }
 
-fn normal(reason: &'static str, message: impl Into<String>) -> Event {
+pub(crate) fn normal(reason: &'static str, message: impl Into<String>) -> Event {
     Event {
         is_warning: false,
         reason,
@@ -22,7 +22,7 @@ fn normal(reason: &'static str, message: impl Into<String>) -> Event {
     }
 }
 
-fn warning(reason: &'static str, message: impl Into<String>) -> Event {
+pub(crate) fn warning(reason: &'static str, message: impl Into<String>) -> Event {
     Event {
         is_warning: true,
         ..normal(reason, message)

@@ -1,7 +1,7 @@
 //! A VolumeAttachment.
 
 use super::{Meta, NoAnnotations};
-use crate::api::Watchable;
+use crate::api::{Key, Watchable};
 use serde::Deserialize;
 use std::sync::Arc;
 
@@ -34,8 +34,8 @@ impl Attachment {
 impl Watchable for Attachment {
     const WATCH: (&str, &str) = ("watch volumeattachments", "polling them instead");
 
-    fn uid(&self) -> &Arc<str> {
-        &self.metadata.uid
+    fn key(&self) -> Key {
+        (self.metadata.namespace.clone(), self.metadata.name.clone())
     }
 
     fn version(&self) -> u64 {

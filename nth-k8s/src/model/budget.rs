@@ -1,7 +1,10 @@
 //! A PodDisruptionBudget.
 
 use super::{Meta, NoAnnotations};
-use crate::{Selector, api::Watchable};
+use crate::{
+    Selector,
+    api::{Key, Watchable},
+};
 use serde::Deserialize;
 use std::sync::Arc;
 
@@ -47,8 +50,8 @@ impl Watchable for Budget {
         "retrying a blocked eviction every second instead",
     );
 
-    fn uid(&self) -> &Arc<str> {
-        &self.metadata.uid
+    fn key(&self) -> Key {
+        (self.metadata.namespace.clone(), self.metadata.name.clone())
     }
 
     fn version(&self) -> u64 {

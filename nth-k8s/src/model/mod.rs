@@ -2,6 +2,9 @@
 
 mod attachment;
 mod budget;
+mod claim;
+mod closures;
+mod hold;
 mod node;
 mod placement;
 mod pod;
@@ -10,6 +13,9 @@ mod release;
 
 pub(crate) use attachment::Attachment;
 pub(crate) use budget::Budget;
+pub(crate) use claim::NodeClaim;
+pub(crate) use closures::Closures;
+pub(crate) use hold::{HELD, Hold, HoldStage};
 pub(crate) use node::{Node, Taint};
 pub(crate) use placement::Placement;
 pub(crate) use pod::{OwnerKind, Pod, PodPhase};

@@ -1,7 +1,7 @@
 //! A Node.
 
-use super::{Condition, Labels, Meta, ready_since};
-use crate::api::Watchable;
+use super::{Closures, Condition, Labels, Meta, closures::CORDON_TAINT, ready_since};
+use crate::api::{Key, Watchable};
 use jiff::Timestamp;
 use nth_core::{InterruptionEvent, NodeInfo};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
@@ -22,6 +22,11 @@ pub(crate) struct Node {
     pub labels: Labels,
     pub unschedulable: bool,
     pub taints: Vec<Taint>,
+    pub closures: Closures,
+    /// The name of its NodeClaim, if Karpenter made it.
+    pub claim: Option<Arc<str>>,
+    /// When Karpenter ends the instance. Karpenter writes that on the NodeClaim; others may copy it.
+    pub forced_end: Option<Timestamp>,
     /// The text of our annotation.
     pub record: Option<String>,
     /// The text of our annotation of cancelled events.
@@ -65,7 +70,7 @@ impl Node {
 
     /// A controller adds this taint some time after the cordon.
     pub fn has_cordon_taint(&self) -> bool {
-        (self.taints.iter()).any(|taint| taint.key == "node.kubernetes.io/unschedulable")
+        (self.taints.iter()).any(|taint| taint.key == CORDON_TAINT)
     }
 
     /// Its instance id or, if it has none, its name.
@@ -119,8 +124,8 @@ impl Node {
 impl Watchable for Node {
     const WATCH: (&str, &str) = ("watch nodes", "listing nodes at intervals instead");
 
-    fn uid(&self) -> &Arc<str> {
-        &self.uid
+    fn key(&self) -> Key {
+        (Arc::default(), self.name.clone())
     }
 
     fn version(&self) -> u64 {
@@ -147,6 +152,8 @@ struct Annotations {
     record: Option<String>,
     #[serde(rename = "aws-node-termination-handler/cancelled")]
     cancelled: Option<String>,
+    #[serde(rename = "karpenter.sh/nodeclaim-termination-timestamp")]
+    forced_end: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -215,7 +222,16 @@ impl From<ApiNode> for Node {
         }
         let unknown =
             (status.conditions.iter()).find(|it| it.kind == "Ready" && it.status == "Unknown");
+        let closures = Closures::matching(|key| match key {
+            CORDON_TAINT => spec.unschedulable,
+            _ => (spec.taints.iter()).any(|it| it.key == key && it.effect == "NoSchedule"),
+        });
         Self {
+            closures,
+            claim: (metadata.owner_references.into_iter())
+                .find(|it| it.kind == "NodeClaim" && it.api_version.starts_with("karpenter.sh/"))
+                .map(|it| it.name),
+            forced_end: (metadata.annotations.forced_end).and_then(|it| it.trim().parse().ok()),
             name: metadata.name,
             uid: metadata.uid,
             version: metadata.resource_version.0,

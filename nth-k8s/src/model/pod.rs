@@ -1,14 +1,16 @@
 //! A Pod.
 
-use super::{Labels, Placement, Release};
+use super::{Closures, Hold, Labels, Placement, Release};
 use crate::{
     Strategy,
-    api::{Interner, Watchable},
+    api::{Interner, Key, Watchable},
 };
 use jiff::Timestamp;
 use nth_core::PodRef;
 use serde::Deserialize;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
+
+static HELD_GROUP: LazyLock<Arc<str>> = LazyLock::new(|| Pod::HELD.into());
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Pod {
@@ -27,6 +29,10 @@ pub(crate) struct Pod {
     pub created: i64,
     /// Set while it is out of its ReplicaSet.
     pub released: Option<Box<Release>>,
+    /// Set once the eviction guard has held it.
+    pub hold: Option<Box<Hold>>,
+    /// It has opted out of the eviction guard.
+    pub is_unguarded: bool,
     pub strategy: Option<Strategy>,
     pub skip: bool,
     pub let_finish: bool,
@@ -55,6 +61,7 @@ pub(crate) struct Pod {
     pub is_mirror: bool,
     pub has_empty_dir: bool,
     pub tolerates_cordon: bool,
+    pub tolerated: Closures,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -77,6 +84,9 @@ pub(crate) enum PodPhase {
 }
 
 impl Pod {
+    /// The reflector's group of pods that carry the eviction guard's mark.
+    pub const HELD: &str = "/held";
+
     /// A withdrawn pod counts, since it can return to service at any moment.
     pub fn is_serving(&self) -> bool {
         (self.ready || self.withdrawn) && self.is_active()
@@ -122,8 +132,8 @@ impl Watchable for Pod {
         "polling each node's pods during its drain instead",
     );
 
-    fn uid(&self) -> &Arc<str> {
-        &self.uid
+    fn key(&self) -> Key {
+        (self.namespace.clone(), self.name.clone())
     }
 
     fn version(&self) -> u64 {
@@ -133,6 +143,7 @@ impl Watchable for Pod {
     fn groups(&self) -> impl Iterator<Item = &Arc<str>> {
         std::iter::once(&self.node)
             .chain(Some(&self.workload).filter(|workload| !workload.is_empty()))
+            .chain(self.hold.as_ref().map(|_| &*HELD_GROUP))
     }
 
     fn intern(&mut self, interner: &mut Interner) {

@@ -1,7 +1,7 @@
 //! Reads a Pod from the API's JSON.
 
 use super::{
-    Condition, Meta, OwnerReference,
+    Closures, Condition, Hold, Meta, OwnerReference,
     placement::{Affinity, Placement, Rule},
     pod::{OwnerKind, Pod, PodPhase},
     release::{Release, TEMPLATE_HASH, WITHDRAWN},
@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 /// That of `system-cluster-critical`.
 const CRITICAL_PRIORITY: i32 = 2_000_000_000;
+const GUARD_EVICTIONS: &str = "aws-node-termination-handler/guard-evictions";
 const DEFAULT_GRACE_SECONDS: u32 = 30;
 
 #[derive(Default, Deserialize)]
@@ -33,6 +34,10 @@ struct Annotations {
     let_finish: Option<String>,
     #[serde(rename = "aws-node-termination-handler/released")]
     released: Option<String>,
+    #[serde(rename = "aws-node-termination-handler/held")]
+    held: Option<String>,
+    #[serde(rename = "aws-node-termination-handler/guard-evictions")]
+    guard_evictions: Option<String>,
     #[serde(rename = "argocd.argoproj.io/sync-options")]
     argo_sync: Option<String>,
     #[serde(rename = "argocd.argoproj.io/compare-options")]
@@ -59,9 +64,8 @@ struct Toleration {
 }
 
 impl Toleration {
-    fn covers_cordon(&self) -> bool {
-        matches!(&*self.key, "" | "node.kubernetes.io/unschedulable")
-            && matches!(&*self.effect, "" | "NoSchedule")
+    fn covers(&self, key: &str) -> bool {
+        (self.key.is_empty() || self.key == key) && matches!(&*self.effect, "" | "NoSchedule")
     }
 }
 
@@ -83,11 +87,15 @@ struct Claim {
 }
 
 fn is_true(annotation: Option<String>) -> bool {
-    annotation.is_some_and(|text| {
-        ["true", "t", "1", "yes"]
-            .iter()
-            .any(|word| text.trim().eq_ignore_ascii_case(word))
-    })
+    is_one_of(annotation, ["true", "t", "1", "yes"])
+}
+
+fn is_false(annotation: Option<String>) -> bool {
+    is_one_of(annotation, ["false", "f", "0", "no"])
+}
+
+fn is_one_of(text: Option<String>, words: [&str; 4]) -> bool {
+    text.is_some_and(|text| (words.iter()).any(|word| text.trim().eq_ignore_ascii_case(word)))
 }
 
 fn workload(controller: Option<&OwnerReference>, metadata: &Meta<Annotations>) -> Option<String> {
@@ -150,7 +158,8 @@ impl<'de> Deserialize<'de> for Pod {
         let annotations = metadata.annotations;
         let created = metadata.creation_timestamp.unwrap_or_default();
         let ready = status.conditions.iter().find(|it| it.kind == "Ready");
-        let tolerates_cordon = spec.tolerations.iter().any(Toleration::covers_cordon);
+        let tolerated = Closures::matching(|key| spec.tolerations.iter().any(|it| it.covers(key)));
+        let tolerates_cordon = tolerated.has_cordon();
         let claims = spec
             .volumes
             .iter()
@@ -164,6 +173,11 @@ impl<'de> Deserialize<'de> for Pod {
                 .unwrap_or_default(),
             created: created.as_second(),
             released,
+            hold: (annotations.held)
+                .and_then(|text| serde_json::from_str::<Box<Hold>>(&text).ok())
+                .filter(|hold| *hold.uid == *metadata.uid),
+            is_unguarded: is_false(annotations.guard_evictions)
+                || is_false(metadata.labels.get(GUARD_EVICTIONS)),
             // A misspelling must neither run two copies nor evict everything at once.
             strategy: annotations
                 .strategy
@@ -188,6 +202,7 @@ impl<'de> Deserialize<'de> for Pod {
                 .map(|owner| owner.name.clone())
                 .unwrap_or_default(),
             tolerates_cordon,
+            tolerated,
             placement: Placement::new(
                 &spec.topology_spread_constraints,
                 &spec.affinity,

@@ -175,6 +175,7 @@ impl<'a> SimulatedDrain<'a> {
             knows_drains: true,
             under_way: &HashSet::new(),
             hands_over: self.hands_over,
+            hold_stage: None,
             is_tainted: true,
             unreachable_since: None,
             now: self.now,
@@ -254,8 +255,8 @@ impl<'a> SimulatedDrain<'a> {
                 self.answers.entry(pod.uid.clone()).or_default().given_back = true;
                 self.set_release(pod, None);
             }
-            // Only a pod that a real drain has begun to move needs these, and neither changes its end.
-            Fate::Now(Move::RecordDeadline | Move::Reinstate) => {
+            // Only a pod that a real drain has begun to move needs these, and none changes its end.
+            Fate::Now(Move::RecordDeadline | Move::Reinstate | Move::Abandon | Move::Unmark) => {
                 self.answers
                     .entry(pod.uid.clone())
                     .or_default()

@@ -6,10 +6,12 @@ use clap::{Arg, ArgAction, Command};
 const SYNTAX: &str = "\
 A flag beats its variable, and an empty variable is unset. Write -flag or --flag,
 then =value or a space and the value. A switch is turned off with --flag=false.
-Durations read as 90s, 250ms, 1h or plain seconds. The other flags of
+Durations read as 90s, 250ms, 1h or plain seconds.";
+const OTHER_FLAGS: &str = " The other flags of
 aws-node-termination-handler are accepted, with a warning.";
 
-pub(super) fn prepare(command: Command) -> Command {
+pub(super) fn prepare(command: Command, accepts_others: bool) -> Command {
+    let others = if accepts_others { OTHER_FLAGS } else { "" };
     let name = command.get_name().to_owned();
     let shared = format!("The settings of `{name} --help` apply too.");
     command
@@ -19,7 +21,7 @@ pub(super) fn prepare(command: Command) -> Command {
         .disable_help_subcommand(true)
         .next_line_help(true)
         .max_term_width(100)
-        .after_help(SYNTAX)
+        .after_help(format!("{SYNTAX}{others}"))
         .mut_args(|arg| {
             let variable = arg.get_long().map(incumbent::variable).unwrap_or_default();
             prepare_flag(arg).env(variable).hide_env_values(true)

@@ -22,6 +22,7 @@ mod values;
 mod variables;
 
 pub use incumbent::Mode;
+pub(crate) use parse::parse_for;
 pub use parse::{Parsed, parse};
 pub use stop::Stop;
 pub use values::{OptionalDuration, duration, http_url, interval};

@@ -49,8 +49,20 @@ pub fn parse<S: clap::Parser>(
     arguments: impl IntoIterator<Item = OsString>,
     environment: impl Fn(&str) -> Option<OsString>,
 ) -> Result<Parsed<S>, Stop> {
-    let command = command::prepare(S::command());
-    let settings = setting::accepted(&command);
+    parse_for(Some(mode), arguments, environment)
+}
+
+/// With no mode, the program stands in for no other and accepts only its own flags.
+pub(crate) fn parse_for<S: clap::Parser>(
+    mode: Option<Mode>,
+    arguments: impl IntoIterator<Item = OsString>,
+    environment: impl Fn(&str) -> Option<OsString>,
+) -> Result<Parsed<S>, Stop> {
+    let command = command::prepare(S::command(), mode.is_some());
+    let settings = match mode {
+        Some(_) => setting::accepted(&command),
+        None => setting::declared(&command),
+    };
     let mut line = arguments::read(&command, &settings, arguments)?;
     if let Some(name) = &line.other_flag {
         return Err(match name.as_str() {
@@ -69,6 +81,9 @@ pub fn parse<S: clap::Parser>(
     let has_subcommand = !line.subcommand.is_empty();
     if has_subcommand {
         words.extend([line.subcommand, vec!["--".into()], line.operands].concat());
+    } else if mode.is_none() {
+        // clap then refuses them, and suggests a command.
+        words.extend(line.operands);
     } else if let Some(first) = line.operands.first() {
         warnings.push(ignored_operands(first, line.operands.len()));
     }

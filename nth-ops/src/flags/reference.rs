@@ -8,9 +8,9 @@ use super::{
 use clap::{Arg, Command};
 
 /// One binary's section. The agent's comes first, and so opens the page.
-pub(super) fn markdown(command: &Command, settings: &[Setting], mode: Mode) -> String {
+pub(super) fn markdown(command: &Command, settings: &[Setting], mode: Option<Mode>) -> String {
     let mut out = String::new();
-    if mode == Mode::Agent {
+    if mode == Some(Mode::Agent) {
         out += include_str!("introduction.md");
     }
     let about = sentence(command.get_about());
@@ -25,6 +25,9 @@ pub(super) fn markdown(command: &Command, settings: &[Setting], mode: Mode) -> S
         out.extend(group.iter().copied().filter_map(row));
     }
 
+    if mode.is_none() {
+        return out;
+    }
     out += "\n### Accepted with a warning\n\n| Flag (variable) | Warning |\n|---|---|\n";
     for group in settings.chunk_by(|a, b| a.effect == b.effect) {
         let warning = match group[0].effect {

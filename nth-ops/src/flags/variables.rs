@@ -11,7 +11,7 @@ use std::ffi::OsString;
 /// warnings.
 pub(super) fn resolve(
     settings: &[Setting],
-    mode: Mode,
+    mode: Option<Mode>,
     values: &mut Values,
     environment: impl Fn(&str) -> Option<OsString>,
 ) -> Result<Vec<String>, String> {
@@ -47,7 +47,7 @@ pub(super) fn resolve(
 }
 
 /// Keeps a value, passes it on to its successor, or drops it. Returns the warning.
-fn apply(given: Given, mode: Mode, values: &mut Values) -> Option<String> {
+fn apply(given: Given, mode: Option<Mode>, values: &mut Values) -> Option<String> {
     let name = label(&given.setting.name, given.origin);
     match given.setting.effect {
         Effect::Declared => {
@@ -67,7 +67,7 @@ fn apply(given: Given, mode: Mode, values: &mut Values) -> Option<String> {
         }),
         Effect::None(reason) => {
             let names_this_mode = given.setting.name == MODE_SWITCH
-                && (given.value == "true") == (mode == Mode::Queue);
+                && (given.value == "true") == (mode == Some(Mode::Queue));
             (!names_this_mode).then(|| format!("{name} has no effect: {reason}"))
         }
     }

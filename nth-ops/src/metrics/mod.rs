@@ -3,13 +3,13 @@
 mod actions;
 mod counting;
 mod drains;
-mod registry;
+pub(crate) mod registry;
 mod sources;
 
 use actions::Actions;
 use axum::{
     http::{StatusCode, header},
-    response::IntoResponse,
+    response::{IntoResponse, Response},
     routing::{MethodRouter, get},
 };
 use drains::Drains;
@@ -20,7 +20,7 @@ use prometheus_client::{
     registry::Registry,
 };
 use registry::{incumbent_scope, register};
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 pub(crate) const PATH: &str = "/metrics";
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -84,24 +84,29 @@ impl Metrics {
     pub(crate) fn endpoint(&self) -> MethodRouter {
         let metrics = self.clone();
         get(move || async move {
-            match metrics.render() {
-                Ok(text) => ([(header::CONTENT_TYPE, CONTENT_TYPE)], text).into_response(),
-                Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
-            }
+            metrics.refresh();
+            response(&metrics.registry, &metrics.health)
         })
     }
 
-    fn render(&self) -> Result<String, fmt::Error> {
+    /// Sets the gauges that are read from the snapshots.
+    fn refresh(&self) {
         let mut drains = self.health.snapshots().all();
         drains.retain(|one| one.phase.is_in_progress() && one.action() == Some(Action::Drain));
         let blocked = drains.iter().filter(|one| one.phase == Phase::Blocked);
         self.drains.blocked.set(gauge_value(blocked.count()));
         self.drains.in_progress.set(gauge_value(drains.len()));
+    }
+}
 
-        let mut text = String::new();
-        encode_registry(&mut text, &self.registry)?;
-        encode(&mut text, &sources::registry(&self.health))?;
-        Ok(text)
+/// The answer to a scrape: the registry's metrics, and those of each source.
+pub(crate) fn response(registry: &Registry, health: &Health) -> Response {
+    let mut text = String::new();
+    let encoded = encode_registry(&mut text, registry)
+        .and_then(|()| encode(&mut text, &sources::registry(health)));
+    match encoded {
+        Ok(()) => ([(header::CONTENT_TYPE, CONTENT_TYPE)], text).into_response(),
+        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }
 }
 

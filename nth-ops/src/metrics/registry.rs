@@ -14,7 +14,7 @@ pub(super) fn incumbent_scope(registry: &mut Registry) -> &mut Registry {
     registry.sub_registry_with_labels(labels.into_iter())
 }
 
-pub(super) fn register<M: Metric + Clone + Default>(
+pub(crate) fn register<M: Metric + Clone + Default>(
     registry: &mut Registry,
     name: &str,
     help: &str,

@@ -56,7 +56,7 @@ impl ServerFlags {
                     "PROBES_SERVER_ENDPOINT cannot be /metrics while metrics are served".into(),
                 );
             }
-            routes = probes::routes(&self.probes_server_endpoint, health, cluster);
+            routes = probes::routes(&self.probes_server_endpoint, health, cluster, || true);
             ports.push((self.probes_server_port, "PROBES_SERVER_PORT"));
         }
         let metrics = self.enable_prometheus_server.then(|| Metrics::new(health));
@@ -84,7 +84,7 @@ fn url_path(text: &str) -> Result<String, String> {
     Ok(format!("/{}", text.strip_prefix('/').unwrap_or(text)))
 }
 
-fn ip_address(text: &str) -> Result<IpAddr, String> {
+pub(crate) fn ip_address(text: &str) -> Result<IpAddr, String> {
     text.trim_matches(['[', ']'])
         .parse()
         .map_err(|_| "expected an IP address such as 127.0.0.1 or ::1".into())

@@ -53,7 +53,7 @@ pub enum OnDeadline {
     Delete,
 }
 
-fn removal_delay(text: &str) -> Result<Duration, String> {
+pub(crate) fn removal_delay(text: &str) -> Result<Duration, String> {
     let delay = duration(text)?;
     if delay > Duration::from_secs(8) {
         return Err("at most 8s, because the kubelet puts the pod back every 10s".into());

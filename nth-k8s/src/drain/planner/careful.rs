@@ -68,7 +68,7 @@ impl Careful<'_> {
         if self.counts.surplus + pace <= 0 {
             return WAITS_FOR_REPLICAS;
         }
-        let settled = after(self.situation.cordoned, SETTLE);
+        let settled = after(self.situation.began(self.pod), SETTLE);
         // The surplus belongs to the released pods, whose replacements made it.
         if self.counts.lets_go(self.pod, pace)
             && self.counts.line.iter().all(|it| it.released.is_none())
@@ -109,7 +109,7 @@ impl Careful<'_> {
             return Err("Argo CD would prune it, and it may not be annotated with Prune=false");
         }
         if pod.placement.needs_taint && !self.situation.is_tainted {
-            if self.has_come(after(self.situation.cordoned, TAINT_WAIT), decision) {
+            if self.has_come(after(self.situation.began(pod), TAINT_WAIT), decision) {
                 return Err("its topology spread honours taints, and the cordon has brought none");
             }
             return Ok(Fate::Waits("its topology spread needs the node's taint"));
@@ -126,7 +126,9 @@ impl Careful<'_> {
 
     fn released(&self, release: &Release, decision: &mut PodDecision) -> Fate {
         let (pod, counts) = (self.pod, self.counts);
-        if release.deadline != self.situation.deadline && !self.answers.patch_refused {
+        // The guard may see other deadlines than a drain does, and the two must not fight over the mark.
+        let keeps_mark = self.situation.hold_stage.is_none() && !self.answers.patch_refused;
+        if keeps_mark && release.deadline != self.situation.deadline {
             return Fate::Now(Move::RecordDeadline);
         }
         if let Some(give_back) = self.give_back(false) {
@@ -173,7 +175,7 @@ impl Careful<'_> {
         self.evict((is_replaced || !is_in_the_way) && self.withdraws(decision))
     }
 
-    fn evict(&self, withdraw: bool) -> Fate {
+    pub fn evict(&self, withdraw: bool) -> Fate {
         Fate::Now(Move::Evict {
             grace_seconds: self.situation.shortened_grace(self.pod),
             withdraw,
@@ -182,7 +184,7 @@ impl Careful<'_> {
 
     /// A ReplicaSet with one pod too many deletes one, past any budget. So a pod goes back
     /// only to a ReplicaSet that is short of it, or that wants no pod at all.
-    fn give_back(&self, is_late: bool) -> Option<Fate> {
+    pub fn give_back(&self, is_late: bool) -> Option<Fate> {
         let workload = self.workload;
         let replicas = if workload.is_gone {
             0
@@ -228,7 +230,7 @@ impl Careful<'_> {
         self.counts.staying() > 0 && self.has_come(begins, decision) && self.withdraws(decision)
     }
 
-    fn withdraws(&self, decision: &mut PodDecision) -> bool {
+    pub fn withdraws(&self, decision: &mut PodDecision) -> bool {
         let (pod, workload) = (self.pod, self.workload);
         if self.situation.settings.endpoint_removal_delay.is_zero() || self.counts.available < 2 {
             return false;

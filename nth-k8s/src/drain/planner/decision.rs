@@ -36,6 +36,10 @@ pub(crate) enum Move {
     GiveBack { replicas: usize },
     /// Puts a withdrawn pod back into its Services.
     Reinstate,
+    /// Gives a held pod back, because nobody wants it evicted any more.
+    Abandon,
+    /// Removes the eviction guard's mark.
+    Unmark,
 }
 
 impl Move {

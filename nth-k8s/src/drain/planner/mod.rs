@@ -2,6 +2,7 @@
 
 mod careful;
 mod decision;
+mod held;
 mod situation;
 mod stuck;
 mod surplus;
@@ -11,7 +12,7 @@ mod tests;
 pub(crate) use careful::{SETTLE, STAYS_IN_SERVICE};
 pub(crate) use decision::{Fate, Move, PodDecision};
 pub(crate) use situation::{
-    Answers, DrainingNode, Situation, fixed_fate, grace_seconds, needs_workload,
+    Answers, DrainingNode, Situation, careful_leave_by, fixed_fate, grace_seconds, needs_workload,
 };
 pub(crate) use stuck::stuck_at;
 
@@ -69,6 +70,9 @@ pub(crate) fn plan(situation: &Situation) -> Vec<PodDecision> {
 impl Situation<'_> {
     fn decide(&self, decision: &mut PodDecision, careful: Option<Careful>, first_rank: u8) -> Fate {
         let pod = &*decision.pod.clone();
+        if let Some(fate) = self.after_hold(decision, careful.as_ref()) {
+            return fate;
+        }
         let leave_by = self.leave_by(pod);
         if self.now >= leave_by {
             let first = careful.and_then(|careful| careful.out_of_time(decision));

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     DrainSettings, Strategy,
     drain::workload::Workload,
-    model::{OwnerKind, Pod},
+    model::{Hold, HoldStage, OwnerKind, Pod},
 };
 use jiff::Timestamp;
 use std::{
@@ -60,6 +60,8 @@ pub(crate) struct Situation<'a> {
     pub now: Timestamp,
     pub cordoned: Timestamp,
     pub deadline: Option<Timestamp>,
+    /// Set when the eviction guard plans: the stage of the holds on all of `pods`.
+    pub hold_stage: Option<HoldStage>,
 }
 
 /// Whether the pod moves with care, so that planning for it takes its workload's state.
@@ -79,6 +81,17 @@ pub(crate) fn grace_seconds(pod: &Pod, settings: &DrainSettings) -> u32 {
         .pod_grace_period
         .and_then(|cap| u32::try_from(cap.as_secs()).ok());
     pod.grace_seconds.min(cap.unwrap_or(u32::MAX)).max(1)
+}
+
+/// The last moment that leaves a pod this grace period. A strategy keeps no more than the final
+/// window for that, or it could never wait.
+pub(crate) fn careful_leave_by(
+    deadline: Timestamp,
+    grace: u32,
+    settings: &DrainSettings,
+) -> Timestamp {
+    let stop = MARGIN + Duration::from_secs(grace.into());
+    before(deadline, stop.min(settings.final_window))
 }
 
 pub(super) fn before(time: Timestamp, span: Duration) -> Timestamp {
@@ -165,16 +178,28 @@ impl Situation<'_> {
         }
     }
 
+    /// The pod's hold, if the eviction guard plans. A drain pays no heed to one.
+    pub(super) fn hold<'p>(&self, pod: &'p Pod) -> Option<&'p Hold> {
+        self.hold_stage.and(pod.hold.as_deref())
+    }
+
+    /// When the pod was first asked to leave.
+    pub(super) fn began(&self, pod: &Pod) -> Timestamp {
+        self.hold(pod).map_or(self.cordoned, |hold| hold.since)
+    }
+
+    fn grace(&self, pod: &Pod) -> u32 {
+        let asked = self.hold(pod).and_then(|hold| hold.grace_seconds);
+        asked.map_or(grace_seconds(pod, self.settings), |grace| grace.max(1))
+    }
+
     /// The end of all waiting: the last moment that leaves the pod its whole grace period.
-    /// A strategy keeps no more than the final window for that, or it could never wait.
     pub fn leave_by(&self, pod: &Pod) -> Timestamp {
-        let stop = MARGIN + Duration::from_secs(grace_seconds(pod, self.settings).into());
-        match self.deadline {
-            Some(deadline) if needs_workload(pod, self.settings) => {
-                before(deadline, stop.min(self.settings.final_window))
-            }
-            Some(deadline) => before(deadline, stop),
-            None => {
+        let by_deadline = self.leave_by_deadline(pod);
+        match (self.hold(pod), by_deadline) {
+            (Some(hold), _) => hold.until.min(by_deadline.unwrap_or(Timestamp::MAX)),
+            (None, Some(time)) => time,
+            (None, None) => {
                 let (start, timeout) = (
                     after(self.cordoned, self.settings.delay),
                     self.settings.wait_timeout,
@@ -191,6 +216,14 @@ impl Situation<'_> {
         }
     }
 
+    pub(super) fn leave_by_deadline(&self, pod: &Pod) -> Option<Timestamp> {
+        let (deadline, grace) = (self.deadline?, self.grace(pod));
+        Some(match needs_workload(pod, self.settings) {
+            true => careful_leave_by(deadline, grace, self.settings),
+            false => before(deadline, MARGIN + Duration::from_secs(grace.into())),
+        })
+    }
+
     /// When the pod is deleted if its eviction is still refused.
     pub fn delete_at(&self, pod: &Pod) -> Option<Timestamp> {
         let deadline = self.deadline.filter(|_| self.settings.delete_on_deadline)?;
@@ -202,7 +235,7 @@ impl Situation<'_> {
 
     /// The grace period to send, if it is not the pod's own.
     pub(super) fn shortened_grace(&self, pod: &Pod) -> Option<u32> {
-        Some(grace_seconds(pod, self.settings)).filter(|grace| *grace != pod.grace_seconds)
+        Some(self.grace(pod)).filter(|grace| *grace != pod.grace_seconds)
     }
 
     pub(super) fn evict(&self, pod: &Pod) -> Fate {

@@ -145,6 +145,10 @@ impl Situation<'_> {
                 &pod.uid,
             ));
         }
+        if let Some(hold) = self.hold(pod) {
+            let place = (is_idle, true, Timestamp::MAX, hold.since, &*pod.name);
+            return (self.now < hold.until).then_some(place);
+        }
         let node = self.draining.get(&pod.node)?;
         let takes_turns = pod.strategy.unwrap_or(self.settings.strategy) != Strategy::Evict
             && !pod.let_finish

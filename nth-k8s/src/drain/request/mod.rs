@@ -4,7 +4,7 @@ mod released;
 mod write;
 
 use super::{
-    Drainer, budget_queue::BudgetQueue, eviction::evict, planner::Move,
+    Drainer, budget_queue::BudgetQueue, departures::Started, eviction::evict, planner::Move,
     workload_watch::WorkloadWatch,
 };
 use crate::{
@@ -16,6 +16,7 @@ use jiff::Timestamp;
 use nth_core::{Backoff, Blocker};
 use std::{sync::Arc, time::Duration};
 use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
 
 /// How long an eviction keeps its turn among the vetoed, unless it passes sooner.
 pub(super) const VETO_PAUSE: Duration = Duration::from_millis(200);
@@ -40,21 +41,47 @@ pub(super) enum RequestUpdate {
 }
 
 pub(super) struct Request {
-    pub drainer: Arc<Drainer>,
-    pub pod: Arc<Pod>,
-    pub what: Move,
+    drainer: Arc<Drainer>,
+    pod: Arc<Pod>,
+    what: Move,
     /// The Services to take the pod out of before its eviction.
-    pub services: Vec<Arc<str>>,
+    services: Vec<Arc<str>>,
     /// Its workload's, if it moves with care.
-    pub workload: Option<Arc<WorkloadWatch>>,
-    pub deadline: Option<Timestamp>,
+    workload: Option<Arc<WorkloadWatch>>,
+    deadline: Option<Timestamp>,
     /// A budget or admission control refused the last attempt.
-    pub was_vetoed: bool,
-    pub updates: mpsc::Sender<(Arc<str>, RequestUpdate)>,
+    was_vetoed: bool,
+    updates: mpsc::Sender<(Arc<str>, RequestUpdate)>,
 }
 
 impl Request {
-    pub async fn run(mut self) {
+    pub fn start(
+        drainer: &Arc<Drainer>,
+        pod: &Arc<Pod>,
+        what: Move,
+        workload: Option<&Arc<WorkloadWatch>>,
+        deadline: Option<Timestamp>,
+        updates: &mpsc::Sender<(Arc<str>, RequestUpdate)>,
+    ) -> Started {
+        let turn = (workload.filter(|_| !what.is_patch())).map(|it| it.take_turn(&pod.uid));
+        let services = match (what, workload.and_then(|it| it.state.borrow().clone())) {
+            (Move::Evict { withdraw: true, .. }, Some(workload)) => workload.services(pod),
+            _ => Vec::new(),
+        };
+        let request = Self {
+            drainer: drainer.clone(),
+            pod: pod.clone(),
+            what,
+            services,
+            workload: workload.cloned(),
+            deadline,
+            was_vetoed: false,
+            updates: updates.clone(),
+        };
+        (AbortOnDropHandle::new(tokio::spawn(request.run())), turn)
+    }
+
+    async fn run(mut self) {
         let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(3));
         let mut queue = None::<Arc<BudgetQueue>>;
         let last_update = loop {
@@ -87,7 +114,7 @@ impl Request {
             };
             self.tell_refusal(&error).await;
             self.was_vetoed = error.is_veto();
-            queue = match refusing_budget(&error) {
+            queue = match error.refusing_budget() {
                 Some(name) if queue.as_ref().is_some_and(|queue| queue.budget == name) => queue,
                 Some(name) => Some(self.drainer.budget_queues.of(
                     &self.drainer.cluster,
@@ -164,7 +191,7 @@ impl Request {
     }
 
     fn blocker(&self, error: &Error) -> Option<Blocker> {
-        let budget = refusing_budget(error);
+        let budget = error.refusing_budget();
         let reason = match error {
             _ if budget.is_some() => "its disruption budget allows no disruption now",
             Error::Refused {
@@ -188,13 +215,4 @@ impl Request {
         // The drain may have ended.
         let _ = self.updates.send((self.pod.uid.clone(), update)).await;
     }
-}
-
-/// The API server names the budget only in prose: "The disruption budget NAME needs …".
-fn refusing_budget(error: &Error) -> Option<&str> {
-    let cause = (error.cause("DisruptionBudget")).filter(|_| error.code() == Some(429))?;
-    let after = cause
-        .split_once("disruption budget ")
-        .map_or("", |(_, after)| after);
-    Some(after.split_whitespace().next().unwrap_or_default())
 }

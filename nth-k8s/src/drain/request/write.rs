@@ -5,6 +5,7 @@ use crate::{
     Error,
     api::{Call, RetryForbidden, delete_params},
     drain::{
+        hold,
         planner::Move,
         release::{self, Returned},
         withdrawal,
@@ -30,8 +31,16 @@ impl Request {
             (Move::RecordDeadline, Some(mark)) => {
                 release::record_deadline(pod, mark, self.deadline)
             }
-            (Move::GiveBack { replicas }, Some(mark)) => {
-                let ask = || release::give_back(cluster, pod, mark, Some(replicas), priority);
+            (Move::Unmark, _) => {
+                hold::remove(cluster, pod).await?;
+                return Ok(RequestUpdate::Accepted(self.what));
+            }
+            (Move::GiveBack { .. } | Move::Abandon, Some(mark)) => {
+                let replicas = match self.what {
+                    Move::GiveBack { replicas } => Some(replicas),
+                    _ => None,
+                };
+                let ask = || release::give_back(cluster, pod, mark, replicas, priority);
                 return Ok(match cluster.insist(RetryForbidden::Once, ask).await? {
                     Returned::Yes => RequestUpdate::Accepted(self.what),
                     Returned::No => {

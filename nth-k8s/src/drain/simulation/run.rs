@@ -152,6 +152,7 @@ impl Run<'_> {
                 knows_drains: true,
                 under_way: &HashSet::new(),
                 hands_over: false,
+                hold_stage: None,
                 is_tainted: true,
                 unreachable_since: None,
                 now: at(now),
@@ -244,7 +245,7 @@ impl Run<'_> {
                 app.delete(index, now);
             }
             Move::Reinstate => app.edit(index, |pod| (pod.ready, pod.withdrawn) = (true, false)),
-            Move::Delete { .. } | Move::RecordDeadline => {
+            Move::Delete { .. } | Move::RecordDeadline | Move::Abandon | Move::Unmark => {
                 unreachable!("{what:?} has no cause here")
             }
         }

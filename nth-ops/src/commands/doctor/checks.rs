@@ -2,7 +2,7 @@
 
 use super::permissions::{self, Need};
 use crate::{commands::context::Context, settings::marks::NO_EXECUTE_WARNING};
-use nth_core::{Action, Health, Kind, doctor::Findings, error_chain};
+use nth_core::{Action, BoxError, Health, Kind, doctor::Findings, error_chain};
 use nth_k8s::{Cluster, Error, ServiceAccount};
 
 /// Checks the permissions that the shared settings need, and `more`. Returns the cluster if it
@@ -13,15 +13,26 @@ pub(crate) async fn kubernetes(
     context: &Context<'_>,
     more: Vec<Need>,
 ) -> Option<Cluster> {
+    let cluster = (context.common)
+        .connect(context.own_node, &Health::default())
+        .await;
+    let needs = permissions::needs(context).into_iter().chain(more);
+    access(findings, account, cluster, needs.collect()).await
+}
+
+/// Checks `needs`, and returns the cluster if it answers.
+pub(crate) async fn access(
+    findings: &mut Findings,
+    account: Option<&ServiceAccount>,
+    cluster: Result<Cluster, BoxError>,
+    needs: Vec<Need>,
+) -> Option<Cluster> {
     let checked = async {
-        let cluster = context
-            .common
-            .connect(context.own_node, &Health::default())
-            .await?;
-        for need in permissions::needs(context).into_iter().chain(more) {
+        let cluster = cluster?;
+        for need in needs {
             permission(findings, &cluster, account, need).await?;
         }
-        Ok::<_, nth_core::BoxError>(cluster)
+        Ok::<_, BoxError>(cluster)
     };
     match checked.await {
         Ok(cluster) => return Some(cluster),

@@ -1,10 +1,11 @@
+mod held;
 mod moves;
 
 use super::{careful::*, situation::*, *};
 use crate::{
     DrainSettings, Strategy,
     drain::workload::Workload,
-    model::{OwnerKind, Pod, PodPhase, Release},
+    model::{HoldStage, OwnerKind, Pod, PodPhase, Release},
 };
 use jiff::Timestamp;
 use std::{collections::HashSet, sync::Arc, time::Duration};
@@ -61,6 +62,7 @@ struct Case {
     eviction_refused: bool,
     no_deadline: bool,
     hands_over: bool,
+    hold_stage: Option<HoldStage>,
 }
 
 impl Case {
@@ -98,6 +100,7 @@ impl Case {
             draining: &draining,
             knows_drains: true,
             under_way: &HashSet::new(),
+            hold_stage: self.hold_stage,
             is_tainted: false,
             unreachable_since: None,
             hands_over: self.hands_over,
