@@ -31,8 +31,8 @@ rbac:
   incumbent: true
   # Strategies to allow besides drainStrategy, for pods that choose one by annotation.
   extraStrategies: []
-  # replace-first may patch pods, and `onDeadline: delete` their status. This policy confines both
-  # to the changes that nth makes, and needs Kubernetes 1.30.
+  # replace-first and the eviction guard may patch pods, and `onDeadline: delete` their status. This
+  # policy confines them to the changes that nth makes, and needs Kubernetes 1.30.
   admissionPolicy: true
 
 ## Draining
@@ -235,3 +235,34 @@ serviceMonitor:
   labels: {}
   interval: 30s
   sampleLimit: 5000
+
+## The eviction guard: see docs/eviction-guard.md
+
+# It also uses image, endpointRemovalDelay, logLevel, jsonLogging, priorityClassName, podMonitor
+# and both security contexts.
+evictionGuard:
+  # Replace a pod first whoever evicts it, in namespaces that opt in.
+  enabled: false
+  # Install the guard alone, with no agent and no queue processor.
+  standalone: false
+  # The longest that a pod's evictions are refused. Empty: 90s.
+  holdTimeout: ""
+  replicas: 2
+  # Keeps one replica up during a drain. It blocks a drain only if no other node can take a replica.
+  podDisruptionBudget: true
+  # The control plane must be able to reach this port on the guard's pods.
+  port: 9443
+  # For probes and metrics.
+  probesPort: 8080
+  # For clusters whose control plane cannot reach pod addresses.
+  hostNetwork: false
+  resources:
+    requests:
+      cpu: 50m
+      memory: 64Mi
+  extraEnv: []
+  podLabels: {}
+  podAnnotations: {}
+  nodeSelector: {}
+  affinity: {}
+  tolerations: []

@@ -3,7 +3,7 @@ groups:
   - name: nth
     rules:
       - alert: NthSourceFailing
-        expr: nth_source_up{source=~".+_MONITOR|NODE_RECOVERY|LEADER_ELECTION"} == 0
+        expr: nth_source_up{source=~".+_MONITOR|NODE_RECOVERY|LEADER_ELECTION|WEBHOOK_CERTIFICATE"} == 0
         for: 2m
         labels:
           severity: critical

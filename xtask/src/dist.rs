@@ -5,7 +5,12 @@ use std::process::Command;
 use crate::cargo::{self, Profile};
 use crate::{Result, replace_this_process};
 
-const SHIPPED: [&str; 3] = ["nth-agent", "nth-entrypoint", "nth-queue-processor"];
+const SHIPPED: [&str; 4] = [
+    "nth-agent",
+    "nth-entrypoint",
+    "nth-eviction-guard",
+    "nth-queue-processor",
+];
 
 pub fn run(args: &[&str]) -> Result {
     let folder = cargo::build(Profile::Dev, &["nth-dist"])?;

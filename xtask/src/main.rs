@@ -19,7 +19,8 @@ Usage: cargo xtask COMMAND
 
   demo            Watch the agent drain a node of a real, local control plane
   demo queue      Watch the queue processor handle a mix of events for several nodes
-  demo --hold     Keep the cluster and the status page up afterwards, also with `queue`
+  demo drain      Watch `kubectl drain`, without the eviction guard and with it
+  demo --hold     Keep the cluster and the status page up after `demo` or `demo queue`
   test [FILTER]   Run every test, or those whose name contains FILTER
   test-moto       Run the queue tests that use moto in place of our emulator (needs python3)
   test-nodes      Reclaim real nodes under HTTP load (needs containerd and more: docs/testing.md)
@@ -75,6 +76,8 @@ fn demo(args: &[&str]) -> Result {
     // Only the queue processor needs the AWS SDK, which is slow to compile.
     let product = if args.contains(&"queue") {
         "nth-queue-processor"
+    } else if args.contains(&"drain") {
+        "nth-eviction-guard"
     } else {
         "nth-agent"
     };
@@ -101,7 +104,12 @@ fn test(args: &[&str]) -> Result {
 fn bench(args: &[&str]) -> Result {
     let folder = cargo::build(
         Profile::Release,
-        &["nth-agent", "nth-queue-processor", "nth-bench"],
+        &[
+            "nth-agent",
+            "nth-eviction-guard",
+            "nth-queue-processor",
+            "nth-bench",
+        ],
     )?;
     replace_this_process(Command::new(folder.join("nth-bench")).args(args))
 }
@@ -112,6 +120,7 @@ fn nodes(profile: Profile, task: &str, args: &[&str]) -> Result {
         binaries.extend([
             "node-termination-handler",
             "nth-agent",
+            "nth-eviction-guard",
             "nth-queue-processor",
         ]);
     }

@@ -11,13 +11,13 @@
 {{ include "nth.text" .Values.replicas | default (include "nth.elects" . | empty | ternary "1" "2") }}
 {{- end }}
 
-{{/* A preference only: in a mass reclaim, a successor must fit on whatever node is left. */}}
+{{/* Takes a selector. A preference only: in a mass reclaim, a successor must fit on whatever node is left. */}}
 {{- define "nth.spread" -}}
 {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
 - topologyKey: {{ . }}
   maxSkew: 1
   whenUnsatisfiable: ScheduleAnyway
   labelSelector:
-    matchLabels: {{- include "nth.selector" $ | nindent 6 }}
+    matchLabels: {{- toYaml $ | nindent 6 }}
 {{- end }}
 {{- end }}

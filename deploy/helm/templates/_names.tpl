@@ -19,6 +19,14 @@
 {{- $account.name | default (empty $account.create | ternary "default" (include "nth.fullname" .)) }}
 {{- end }}
 
+{{- define "nth.user" -}}
+system:serviceaccount:{{ .Release.Namespace }}:{{ include "nth.serviceAccount" . }}
+{{- end }}
+
+{{- define "nth.image" -}}
+{{ .Values.image.repository }}:{{ include "nth.text" .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
 {{/* "agent" or "queue". */}}
 {{- define "nth.mode" -}}
 {{ include "nth.isOn" .Values.enableSqsTerminationDraining | empty | ternary "agent" "queue" }}

@@ -38,7 +38,7 @@ environment, so that extraEnv counts. What a `valueFrom` holds is unknown: it me
 {{/* Not empty if the chart's role has a permission: (list . VERB RESOURCE). */}}
 {{- define "nth.may" -}}
 {{- $root := first . }}
-{{- if $root.Values.rbac.create }}
+{{- if and (include "nth.hasHandler" $root) $root.Values.rbac.create }}
   {{- range include "nth.rules" $root | fromJsonArray }}
     {{- if and (eq .resource (last $)) (has (index $ 1) .verbs) }}yes{{ end }}
   {{- end }}

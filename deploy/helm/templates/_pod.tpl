@@ -34,7 +34,7 @@ spec:
     "volumes" $volumes) | nindent 2 }}
   containers:
     - name: aws-node-termination-handler
-      image: {{ print $values.image.repository ":" (include "nth.text" $values.image.tag | default $root.Chart.AppVersion) | quote }}
+      image: {{ include "nth.image" $root | quote }}
       env: {{- include "nth.env" $root | nindent 8 }}
       {{- include "nth.fields" (dict
         "imagePullPolicy" $values.image.pullPolicy

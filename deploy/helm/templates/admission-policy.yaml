@@ -1,9 +1,12 @@
 {{- $tooOld := semverCompare "<1.30.0-0" .Capabilities.KubeVersion.Version }}
 {{- $deletes := include "nth.may" (list . "delete" "pods") }}
 {{- $confines := or (include "nth.may" (list . "patch" "pods")) (and $deletes (not $tooOld)) }}
-{{- if and $confines (ne (toString .Values.rbac.admissionPolicy) "false") }}
+{{- $users := list }}
+{{- if $confines }}{{ $users = append $users (include "nth.user" .) }}{{ end }}
+{{- if include "nth.hasGuard" . }}{{ $users = append $users (include "nth.guard.user" .) }}{{ end }}
+{{- if and $users (ne (toString .Values.rbac.admissionPolicy) "false") }}
 {{- if $tooOld }}
-{{- fail "replace-first may patch pods, and the admission policy that confines this needs Kubernetes 1.30. Set rbac.admissionPolicy=false to go without it." }}
+{{- fail "replace-first and the eviction guard may patch pods, and the admission policy that confines this needs Kubernetes 1.30. Set rbac.admissionPolicy=false to go without it." }}
 {{- end }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -17,10 +20,14 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods, pods/status]}
   matchConditions:
     - name: our-account
-      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ include "nth.serviceAccount" . }}'
+      expression: request.userInfo.username in {{ toJson $users }}
   variables:
     - {name: hash, expression: "'pod-template-hash'"}
     - {name: mark, expression: "'aws-node-termination-handler/released'"}
+    - {name: isGuard, expression: "request.userInfo.username == '{{ include "nth.guard.user" . }}'"}
+    # The annotations that this account owns.
+    - name: own
+      expression: "variables.isGuard ? [variables.mark, 'aws-node-termination-handler/held'] : [variables.mark]"
     # What keeps Argo CD from pruning a released pod.
     - name: shield
       expression: >-
@@ -54,6 +61,10 @@ spec:
       expression: >-
         variables.labels == variables.oldLabels && (variables.annotations == variables.oldAnnotations ||
           (variables.record != '' && variables.record == variables.oldRecord))
+    - name: isHold
+      expression: >-
+        variables.isGuard && variables.labels == variables.oldLabels &&
+        variables.annotations[?variables.mark] == variables.oldAnnotations[?variables.mark]
     - {name: owners, expression: "object.metadata.?ownerReferences.orValue([])"}
     - {name: oldOwners, expression: "oldObject.metadata.?ownerReferences.orValue([])"}
     # A pod whose ReplicaSet has gone is given back to it all the same, for the garbage collector.
@@ -72,7 +83,7 @@ spec:
     # Before it deletes a pod at the deadline, nth sets the condition that an eviction would.
     - name: isDisruption
       expression: >-
-        {{ if $deletes }}true{{ else }}false{{ end }} &&
+        {{ if $deletes }}!variables.isGuard{{ else }}false{{ end }} &&
         variables.conditions.exists(c, c.type == 'DisruptionTarget' && c.status == 'True') &&
         variables.conditions.filter(c, c.type != 'DisruptionTarget') == variables.oldConditions.filter(c, c.type != 'DisruptionTarget')
   validations:
@@ -92,16 +103,16 @@ spec:
     - message: nth may change no annotation but its own, and Argo CD's on a release or a give-back
       reason: Forbidden
       expression: >-
-        variables.annotations.all(key, key == variables.mark || key in variables.oldAnnotations ||
+        variables.annotations.all(key, key in variables.own || key in variables.oldAnnotations ||
           (variables.isRelease && key in variables.shield && variables.annotations[key] == variables.shield[key])) &&
-        variables.oldAnnotations.all(key, key == variables.mark ||
+        variables.oldAnnotations.all(key, key in variables.own ||
           (key in variables.annotations && variables.annotations[key] == variables.oldAnnotations[key]) ||
           (variables.isReturn && key in variables.shield && !(key in variables.annotations) &&
             variables.oldAnnotations[key] == variables.shield[key] &&
             variables.oldAnnotations[variables.mark].contains('"argo":true')))
     - message: nth may only release a pod from its ReplicaSet, or give it back
       reason: Forbidden
-      expression: variables.isRelease || variables.isReturn || variables.isRepeat
+      expression: variables.isRelease || variables.isReturn || variables.isRepeat || variables.isHold
     - message: nth may change nothing in a pod's status but its Ready and DisruptionTarget conditions
       reason: Forbidden
       expression: >-

@@ -1,4 +1,4 @@
-{{- if eq (include "nth.mode" .) "agent" }}
+{{- if and (include "nth.hasHandler" .) (eq (include "nth.mode" .) "agent") }}
 {{- $values := .Values }}
 {{- $os := $values.targetNodeOs | default "linux" | lower }}
 {{- if or (contains "windows" $os) (not (contains "linux" $os)) }}

@@ -1,10 +1,10 @@
-{{- if eq (include "nth.mode" .) "queue" }}
+{{- if and (include "nth.hasHandler" .) (eq (include "nth.mode" .) "queue") }}
 {{- $values := .Values }}
 {{- $replicas := include "nth.replicas" . | int }}
 {{- $spread := $values.topologySpreadConstraints }}
 {{- $budget := $values.podDisruptionBudget }}
 {{- if include "nth.elects" . }}
-  {{- $spread = $spread | default (include "nth.spread" . | fromYamlArray) }}
+  {{- $spread = $spread | default (include "nth.selector" . | fromYaml | include "nth.spread" | fromYamlArray) }}
   {{- $budget = $budget | default (dict "maxUnavailable" 1) }}
 {{- end }}
 apiVersion: apps/v1

@@ -1,4 +1,4 @@
-{{- if and .Values.rbac.create (include "nth.elects" .) }}
+{{- if and (include "nth.hasHandler" .) .Values.rbac.create (include "nth.elects" .) }}
 {{- $lease := "" }}
 {{- range include "nth.env" . | fromYamlArray }}
   {{- if eq .name "LEADER_ELECT_LEASE_NAME" }}

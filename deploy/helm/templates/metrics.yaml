@@ -1,4 +1,4 @@
-{{- if include "nth.isOn" .Values.enablePrometheusServer }}
+{{- if and (include "nth.hasHandler" .) (include "nth.isOn" .Values.enablePrometheusServer) }}
 {{- $queue := eq (include "nth.mode" .) "queue" }}
 {{- if $queue }}
 apiVersion: v1

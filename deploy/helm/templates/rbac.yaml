@@ -1,4 +1,4 @@
-{{- if .Values.rbac.create }}
+{{- if and (include "nth.hasHandler" .) .Values.rbac.create }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

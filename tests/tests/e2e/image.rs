@@ -16,9 +16,10 @@ use serde_json::Value;
 use crate::queue::scene::QueueScene;
 use crate::scene::{self, Scene};
 
-const PROGRAMS: [&str; 3] = [
+const PROGRAMS: [&str; 4] = [
     "node-termination-handler",
     "nth-agent",
+    "nth-eviction-guard",
     "nth-queue-processor",
 ];
 

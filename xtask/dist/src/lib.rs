@@ -9,6 +9,11 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The program that an image starts, in its root folder.
 pub const ENTRY_POINT: &str = "node-termination-handler";
 /// The programs that are shipped.
-pub const PROGRAMS: [&str; 3] = [ENTRY_POINT, "nth-agent", "nth-queue-processor"];
+pub const PROGRAMS: [&str; 4] = [
+    ENTRY_POINT,
+    "nth-agent",
+    "nth-eviction-guard",
+    "nth-queue-processor",
+];
 /// The text of their licence.
 pub const LICENSE: &[u8] = include_bytes!("../LICENSE");

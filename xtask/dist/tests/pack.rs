@@ -9,9 +9,10 @@ use flate2::read::GzDecoder;
 use serde_json::Value;
 use tar::Archive;
 
-const PROGRAMS: [&str; 3] = [
+const PROGRAMS: [&str; 4] = [
     "node-termination-handler",
     "nth-agent",
+    "nth-eviction-guard",
     "nth-queue-processor",
 ];
 
