@@ -39,6 +39,13 @@ pub(super) const PINS: &[Pin] = &[
         sha256: "d1f62e267993e810823d9feecd9937b0295115d285a703e345630a9df4131c16",
     },
     Pin {
+        programs: &["kubectl"],
+        platform: ("linux", "x86_64"),
+        subdir: "linux-64",
+        file: "kubernetes-client-1.34.3-h6950dcc_0.conda",
+        sha256: "1d64241b9bc5bd6513094543b98e19ce80918b9df392cee6e001aebaafadcc8e",
+    },
+    Pin {
         programs: &["helm"],
         platform: ("linux", "x86_64"),
         subdir: "linux-64",

@@ -9,6 +9,7 @@ mod budget_storm;
 mod figure;
 mod fleet;
 mod floods;
+mod guard;
 mod idle;
 mod latency;
 mod plan;
@@ -69,7 +70,7 @@ pub struct Options {
     #[arg(long, value_delimiter = ',', default_value = "120,60", value_parser = clap::value_parser!(u8).range(1..=i64::from(budget_storm::FULL_NOTICE)))]
     notices: Vec<u8>,
 
-    /// The size of `big-idle`, in nodes of 10 pods
+    /// The size of `big-idle` and `guard-idle`, in nodes of 10 pods
     #[arg(long, default_value_t = 5000, value_parser = clap::value_parser!(u16).range(1..))]
     idle_nodes: u16,
 }
@@ -100,6 +101,12 @@ enum Scenario {
     BigIdle,
     /// The time that `plan --all` takes for 1,000 nodes
     Plan,
+    /// What the eviction guard adds to an eviction that it does not hold
+    GuardLatency,
+    /// The eviction guard holds and moves 1,000 pods at once
+    GuardStorm,
+    /// The eviction guard's memory beside a large cluster
+    GuardIdle,
 }
 
 fn variable(text: &str) -> Result<(String, String), &'static str> {
@@ -156,6 +163,11 @@ pub async fn run(options: Options) -> Result<()> {
             }
             Scenario::TwoBudgets => targets.push(floods::two_budgets(&rig().await?).await?),
             Scenario::Plan => targets.push(plan::run(&rig().await?).await?),
+            Scenario::GuardLatency => targets.extend(guard::latency::run(&rig().await?).await?),
+            Scenario::GuardStorm => targets.extend(guard::storm::run().await?),
+            Scenario::GuardIdle => {
+                targets.push(guard::idle(&rig().await?, options.idle_nodes.into()).await?)
+            }
             Scenario::BigIdle => {
                 let (nodes, seconds) = (options.idle_nodes.into(), options.idle_seconds);
                 targets.extend(big_idle::run(&rig().await?, nodes, seconds).await?);

@@ -26,6 +26,8 @@ enum Demo {
     Spot,
     /// nth-queue-processor acts on a mix of messages for several nodes
     Queue,
+    /// nth-eviction-guard keeps an application up under `kubectl drain`
+    Drain,
 }
 
 impl Demo {
@@ -33,6 +35,8 @@ impl Demo {
         match self {
             Self::Spot => demo::spot(hold).await,
             Self::Queue => demo::queue(hold).await,
+            Self::Drain if hold => anyhow::bail!("--hold is for the spot and queue demos"),
+            Self::Drain => demo::drain().await,
         }
     }
 }

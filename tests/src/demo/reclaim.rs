@@ -33,8 +33,8 @@ pub(super) struct Reclaim<'a> {
 }
 
 impl<'a> Reclaim<'a> {
-    /// Tells of the notice for the node on which `old` turned Ready.
-    pub fn begin(shop: &'a Shop, old: &'a PodEvent, notice: Duration) -> Self {
+    /// Tells of `cause`, for which the node on which `old` turned Ready is drained.
+    pub fn begin(shop: &'a Shop, old: &'a PodEvent, cause: &str) -> Self {
         let mut reclaim = Self {
             shop,
             old,
@@ -47,12 +47,7 @@ impl<'a> Reclaim<'a> {
         };
         reclaim.downtime.take(old);
         say(&format!("     time  {}", old.app));
-        let text = format!(
-            "Spot notice: AWS takes {} in {} s",
-            old.node,
-            notice.as_secs()
-        );
-        reclaim.tell(reclaim.start, Tone::Notice, &text);
+        reclaim.tell(reclaim.start, Tone::Notice, cause);
         reclaim
     }
 

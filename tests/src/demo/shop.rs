@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, ResourceExt};
 
 use super::screen::say;
 use crate::cluster::ControlPlane;
 use crate::fixtures::{Namespace, PodSpec};
-use crate::kubelet::{Kubelet, NodeSpec, Step, Timing};
+use crate::kubelet::{Kubelet, NodeSpec, PodEvent, Step, Timing};
 
 const POOL: &str = "demo";
 const STOP_TIME: Duration = Duration::from_secs(2);
@@ -82,6 +82,15 @@ impl Shop {
         self.kubelet.register(&node).await?;
         self.nodes.push(node);
         Ok(())
+    }
+
+    /// The application's newest ready pod, and its node.
+    pub fn newest_pod(&self, app: &str) -> Result<(PodEvent, &NodeSpec)> {
+        let pod = (self.kubelet.timeline().into_iter())
+            .rfind(|event| event.app == app && event.step == Step::Ready)
+            .context("the application has no ready pod")?;
+        let node = self.nodes.iter().find(|node| node.name == pod.node);
+        Ok((pod, node.context("no such node")?))
     }
 
     pub async fn is_cordoned(&self, node: &str) -> Result<bool> {

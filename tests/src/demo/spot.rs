@@ -11,7 +11,6 @@ use super::screen::{self, heading, say};
 use super::shop::{DAEMON_SET, Shop};
 use crate::cluster::{Account, ControlPlane, Options, Role};
 use crate::imds::Imds;
-use crate::kubelet::{NodeSpec, PodEvent, Step};
 use crate::process::Process;
 use crate::{product, wait};
 
@@ -64,7 +63,7 @@ pub async fn spot(stay_up: bool) -> Result<()> {
     check(&shop, &evicted, &replaced).await?;
 
     if let Some(page) = agent.page {
-        let node = node_of_app(&shop)?.1.clone();
+        let node = shop.newest_pod(APP)?.1.clone();
         shop.add_node(SPARE).await?;
         say(&format!(
             "\n  {SPARE} has joined, so that {APP} has somewhere to go."
@@ -79,18 +78,6 @@ pub async fn spot(stay_up: bool) -> Result<()> {
     Ok(())
 }
 
-/// The application's newest ready pod, and its node.
-fn node_of_app(shop: &Shop) -> Result<(PodEvent, &NodeSpec)> {
-    let pod = shop
-        .kubelet
-        .timeline()
-        .into_iter()
-        .rfind(|event| event.app == APP && event.step == Step::Ready)
-        .context("the application has no ready pod")?;
-    let node = shop.nodes.iter().find(|node| node.name == pod.node);
-    Ok((pod, node.context("no such node")?))
-}
-
 /// Starts an agent on the application's node, gives it a spot notice, and tells what follows.
 async fn reclaim(
     shop: &Shop,
@@ -98,7 +85,7 @@ async fn reclaim(
     strategy: &str,
     with_page: bool,
 ) -> Result<(Outcome, Agent)> {
-    let (pod, node) = node_of_app(shop)?;
+    let (pod, node) = shop.newest_pod(APP)?;
     let imds = Imds::start(&node.instance_id).await?;
     let mut command = product::agent(&pod.node, &account.kubeconfig, &imds.url())?;
     command.env("DRAIN_STRATEGY", strategy);
@@ -108,7 +95,12 @@ async fn reclaim(
     let mut agent = Process::spawn(command)?;
     agent.wait_for_log(product::STARTED).await?;
 
-    let mut reclaim = Reclaim::begin(shop, &pod, NOTICE_PERIOD);
+    let notice = format!(
+        "Spot notice: AWS takes {} in {} s",
+        pod.node,
+        NOTICE_PERIOD.as_secs()
+    );
+    let mut reclaim = Reclaim::begin(shop, &pod, &notice);
     imds.raise_spot();
     let told = wait::until_some("the pod to move", async || {
         agent.ensure_running()?;

@@ -15,7 +15,7 @@ use super::{files, load};
 use crate::fixtures::{Namespace, create};
 use crate::wait;
 
-const PORT: u16 = 8080;
+pub const PORT: u16 = 8080;
 
 /// What a program does on SIGTERM.
 #[derive(Clone, Copy)]

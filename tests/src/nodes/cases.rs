@@ -8,6 +8,7 @@ use clap::ValueEnum;
 use super::apps::{Apps, Spec, Stop, is_ready};
 use super::chart::{self, DRAINED, Release};
 use super::cluster::Cluster;
+use super::drains;
 use super::network::GATEWAY;
 use super::reclaim::{Outcome, Reclaim};
 use crate::aws::{Aws, Instance, QueueOptions, messages};
@@ -31,6 +32,10 @@ pub enum Case {
     Refused,
     /// A policy refuses the eviction of a pod that has left its Service, and the pod returns
     Reinstated,
+    /// `kubectl drain` fails requests without the eviction guard, and none with it
+    Drain,
+    /// Both replicas of the eviction guard are killed in the middle of `kubectl drain`
+    GuardKilled,
 }
 
 impl Case {
@@ -40,9 +45,10 @@ impl Case {
         let values = match self {
             Self::Agent | Self::Refused | Self::Reinstated => chart::agent_values(STRATEGY),
             Self::Queue => chart::queue_values(STRATEGY, &aws),
+            Self::Drain | Self::GuardKilled => chart::guard_values(),
         };
         eprintln!("Installing the chart");
-        // The queue processor is to start on the node that stays. Agents tolerate a cordon.
+        // The queue processor and the guard are to start on the node that stays. Agents tolerate a cordon.
         let install = async {
             let release = Release::install(&cluster, "nth", &values).await?;
             release.wait_until_scheduled(&cluster.spare.name).await?;
@@ -54,6 +60,8 @@ impl Case {
             Self::Queue => queue(&mut cluster, &release, &aws).await,
             Self::Refused => refused(&mut cluster, &release).await,
             Self::Reinstated => reinstated(&mut cluster, &release).await,
+            Self::Drain => drains::without_and_with_guard(&mut cluster, &release).await,
+            Self::GuardKilled => drains::guard_killed(&mut cluster, &release).await,
         };
         if result.is_err() {
             release.print_log(&cluster.doomed.name).await;
@@ -168,7 +176,7 @@ async fn reinstated(cluster: &mut Cluster, release: &Release) -> Result<()> {
     release.wait_for_log(&cluster.doomed.name, DRAINED).await
 }
 
-fn ensure_none_failed(outcomes: &[Outcome]) -> Result<()> {
+pub(super) fn ensure_none_failed(outcomes: &[Outcome]) -> Result<()> {
     for outcome in outcomes {
         println!("  {}", outcome.summary());
     }

@@ -39,6 +39,11 @@ pub fn queue_values(strategy: &str, aws: &Aws) -> Value {
     values
 }
 
+/// The values for the eviction guard, which calls neither metadata nor AWS.
+pub fn guard_values() -> Value {
+    json!({"evictionGuard": {"enabled": true, "standalone": true}})
+}
+
 /// `extraEnv` holds in both modes, where the chart's own values for these hold in one.
 fn values(strategy: &str, metadata_url: &str, aws_url: &str) -> Value {
     let env = [
@@ -53,15 +58,32 @@ fn values(strategy: &str, metadata_url: &str, aws_url: &str) -> Value {
     json!({"drainStrategy": strategy, "extraEnv": env})
 }
 
+async fn helm(command: &str, cluster: &Cluster, name: &str, values: &Value) -> Result<()> {
+    let args = [command, "--namespace", NAMESPACE, name];
+    let kubeconfig = Some(cluster.plane.admin_kubeconfig());
+    helm_on(&files::path(files::CHART), &args, values, kubeconfig)
+        .await
+        .map(drop)
+}
+
 impl Release {
     pub async fn install(cluster: &Cluster, name: &str, values: &Value) -> Result<Self> {
-        let args = ["install", "--namespace", NAMESPACE, name];
-        let kubeconfig = Some(cluster.plane.admin_kubeconfig());
-        helm_on(&files::path(files::CHART), &args, values, kubeconfig).await?;
+        helm("install", cluster, name, values).await?;
         Ok(Self {
             name: name.into(),
             pods: Api::namespaced(cluster.client.clone(), NAMESPACE),
         })
+    }
+
+    pub async fn upgrade(&self, cluster: &Cluster, values: &Value) -> Result<()> {
+        helm("upgrade", cluster, &self.name, values).await
+    }
+
+    /// Its pods on every node.
+    pub async fn pods(&self) -> Result<Vec<Pod>> {
+        let ours =
+            ListParams::default().labels(&format!("app.kubernetes.io/instance={}", self.name));
+        Ok(self.pods.list(&ours).await?.items)
     }
 
     /// Waits until its handler on `node` watches for events.
@@ -107,9 +129,8 @@ impl Release {
     }
 
     async fn pod_on(&self, node: &str) -> Result<Option<Pod>> {
-        let ours = ListParams::default()
-            .labels(&format!("app.kubernetes.io/instance={}", self.name))
-            .fields(&format!("spec.nodeName={node}"));
-        Ok(self.pods.list(&ours).await?.items.pop())
+        let is_there =
+            |pod: &Pod| pod.spec.as_ref().and_then(|it| it.node_name.as_deref()) == Some(node);
+        Ok(self.pods().await?.into_iter().rfind(is_there))
     }
 }

@@ -27,13 +27,14 @@ pub const APP_IMAGE: &str = "sample-app";
 /// The image of aws-node-termination-handler, if one was given.
 pub const PEER_IMAGE: &str = "peer";
 
-const TOOLS: [&str; 7] = [
+const TOOLS: [&str; 8] = [
     "etcd",
     "kube-apiserver",
     "kube-controller-manager",
     "kube-scheduler",
     "kubelet",
     "kube-proxy",
+    "kubectl",
     "helm",
 ];
 

@@ -2,13 +2,14 @@
 //!
 //! The program starts on the user's machine, where it checks the `host` and gathers its `files`.
 //! It then runs itself again in a `sandbox`, and there starts a `cluster`. The `cases` and the
-//! benchmark put `apps` under `load`, and watch a `reclaim`.
+//! benchmark put `apps` under `load`, and watch a `reclaim`, or kubectl's `drains`.
 
 mod apps;
 mod bench;
 mod cases;
 mod chart;
 mod cluster;
+mod drains;
 mod files;
 mod host;
 mod load;

@@ -32,10 +32,13 @@ pub fn create_bridge() -> Result<()> {
     ))
 }
 
-/// Drops what conntrack knows of this side's connections. One that was never answered is kept for
-/// two minutes, and would lead the next connection from its port to the same dead pod.
-pub fn forget_connections() -> Result<()> {
-    shell::script("conntrack --flush")
+/// Drops what conntrack knows of this side's connections to a port. One that was never answered is
+/// kept for two minutes, and would lead the next connection from its port to the same dead pod.
+pub fn forget_connections(port: u16) -> Result<()> {
+    // It fails if there is none.
+    shell::script(&format!(
+        "conntrack --delete --proto tcp --dport {port} || true"
+    ))
 }
 
 impl Subnet {

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::ListParams;
 
-use super::apps::Apps;
+use super::apps::{Apps, PORT};
 use super::cluster::Cluster;
 use super::load::{Load, Request};
 use super::network;
@@ -45,7 +45,7 @@ pub struct Outcome {
 impl<'a> Reclaim<'a> {
     /// Starts the load. The caller gives the notice as soon as this returns.
     pub async fn begin(apps: &'a Apps) -> Result<Self> {
-        network::forget_connections()?;
+        network::forget_connections(PORT)?;
         let old_pods = apps
             .namespace
             .api::<Pod>()

@@ -60,6 +60,22 @@ async fn the_queue_demo_drains_nodes_and_releases_their_hooks() -> Result<()> {
 }
 
 #[tokio::test]
+async fn the_drain_demo_shows_an_outage_without_the_guard_and_none_with_it() -> Result<()> {
+    let (mut demo, folder) = start(&["drain"])?;
+    for stage in [
+        "2/5",
+        "DOWN      The old pod is evicted",
+        "up        The old pod is evicted",
+        "nth is replacing this pod first",
+        "ok      with the guard:     checkout was never down",
+    ] {
+        demo.wait_for_log(stage).await?;
+    }
+    assert!(demo.exit_status().await?.success());
+    wait_until_empty(folder).await
+}
+
+#[tokio::test]
 async fn ctrl_c_ends_the_demo_and_leaves_nothing() -> Result<()> {
     let (mut demo, folder) = start(&[])?;
     demo.wait_for_log("2/5").await?;

@@ -8,6 +8,7 @@ mod drill;
 mod events;
 mod examples;
 mod flags;
+mod guard;
 mod ha;
 mod image;
 mod imds_client;

@@ -1,14 +1,14 @@
 //! `DRAIN_STRATEGY` in both modes, judged by what the kubelet saw.
 
 mod adoption;
-mod app;
+pub mod app;
 mod fallbacks;
 mod late;
 mod limits;
 mod notice;
 mod own_pod;
 mod paced;
-mod plane;
+pub mod plane;
 mod recovery;
 mod refusals;
 mod replace_first;

@@ -1,0 +1,100 @@
+//! Holds that end without a replacement.
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::ResourceQuota;
+use nth_tests::{fixtures, wait};
+use serde_json::json;
+
+use super::{Guarded, wait_until_given_back};
+use crate::strategies::app::App;
+
+#[tokio::test]
+async fn with_no_room_the_eviction_passes_when_the_hold_runs_out() -> Result<()> {
+    let scene = Guarded::new("no-room").await?;
+    let app = App::deployment(&scene, "web", 1).await?;
+    let pod = &app.originals[0];
+    scene.cordon().await?;
+    scene.hold(&app).await?;
+
+    scene.event(pod, "HoldExpired").await?;
+
+    assert_eq!(
+        app.stops(),
+        [],
+        "only its caller may take the application down"
+    );
+    assert_eq!(scene.evict(pod).await?.code, 201);
+    scene.add_spare_node().await?;
+    app.wait_until_moved().await
+}
+
+#[tokio::test]
+async fn a_caller_that_never_returns_leaves_the_pods_as_they_were_and_is_not_held_again()
+-> Result<()> {
+    let scene = Guarded::new("abandoned").await?;
+    let app = App::deployment(&scene, "web", 1).await?;
+    scene.serve(&app).await?;
+    scene.cordon().await?;
+    scene.hold(&app).await?;
+    app.wait_until_released().await?;
+
+    scene.event(&app.originals[0], "GivenBack").await?;
+
+    wait_until_given_back(&app).await?;
+    assert_eq!(scene.evict(&app.originals[0]).await?.code, 201);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_uncordon_calls_the_move_off_and_the_next_drain_is_guarded_again() -> Result<()> {
+    let scene = Guarded::new("uncordon").await?;
+    let app = App::deployment(&scene, "web", 2).await?;
+    scene.kubelet.hold_starts();
+    scene.cordon().await?;
+    scene.hold(&app).await?;
+    app.wait_until_released().await?;
+
+    scene
+        .patch_node(json!({"spec": {"unschedulable": null}}))
+        .await?;
+
+    wait_until_given_back(&app).await?;
+    for pod in &app.originals {
+        wait::until("the mark to go", async || Ok(!scene.is_marked(pod).await?)).await?;
+    }
+    scene.cordon().await?;
+    scene.hold(&app).await
+}
+
+#[tokio::test]
+async fn under_a_full_quota_the_pods_go_one_at_a_time() -> Result<()> {
+    let scene = Guarded::new("quota").await?;
+    let app = App::deployment(&scene, "web", 2).await?;
+    let quotas = scene.namespace.api::<ResourceQuota>();
+    fixtures::create(
+        &quotas,
+        json!({"metadata": {"name": "pods"}, "spec": {"hard": {"pods": "2"}}}),
+    )
+    .await?;
+    wait::until("the quota to count", async || {
+        Ok(quotas
+            .get("pods")
+            .await?
+            .status
+            .is_some_and(|it| it.used.is_some()))
+    })
+    .await?;
+    scene.add_spare_node().await?;
+    scene.cordon().await?;
+
+    scene.hold(&app).await?;
+
+    for pod in &app.originals {
+        scene
+            .evict_until(pod, "the eviction", |it| it.code != 429)
+            .await?;
+    }
+    app.wait_until_moved().await?;
+    assert_eq!(app.fewest_ready(), 1);
+    Ok(())
+}
