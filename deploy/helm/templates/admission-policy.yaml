@@ -27,7 +27,8 @@ spec:
     - {name: isGuard, expression: "request.userInfo.username == '{{ include "nth.guard.user" . }}'"}
     # The annotations that this account owns.
     - name: own
-      expression: "variables.isGuard ? [variables.mark, 'aws-node-termination-handler/held'] : [variables.mark]"
+      expression: >-
+        [variables.mark] + (variables.isGuard ? ['aws-node-termination-handler/held', 'karpenter.sh/do-not-disrupt'] : [])
     # What keeps Argo CD from pruning a released pod.
     - name: shield
       expression: >-

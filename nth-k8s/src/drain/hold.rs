@@ -6,15 +6,25 @@ use crate::{
     api::{Call, Priority},
     model::{HELD, Hold, Pod},
 };
-use serde_json::json;
+use serde_json::{Value, json};
+
+/// Karpenter counts a released pod as demand beside its replacement, and launches a node for it,
+/// unless the pod has this. Its value is the age at which it lapses, so it cannot outlast the hold.
+const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 
 /// It fails with 409 if the pod has changed, so that no replica overwrites another's hold.
 pub(crate) fn write(pod: &Pod, hold: Option<&Hold>) -> Call {
-    let text = hold.map(|hold| json!(hold).to_string());
+    let mut annotations = json!({ HELD: hold.map(|hold| json!(hold).to_string()) });
+    if let Some(hold) = hold.filter(|hold| hold.karpenter) {
+        let age = (hold.until.as_second() - pod.started).max(1);
+        annotations[DO_NOT_DISRUPT] = json!(format!("{age}s"));
+    } else if pod.hold.as_ref().is_some_and(|before| before.karpenter) {
+        annotations[DO_NOT_DISRUPT] = Value::Null;
+    }
     let version = pod.version.to_string();
     release::patch(
         pod,
-        json!({ "resourceVersion": version, "annotations": { HELD: text } }),
+        json!({ "resourceVersion": version, "annotations": annotations }),
     )
 }
 

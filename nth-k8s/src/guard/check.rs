@@ -144,6 +144,8 @@ impl Guard {
             grace_seconds: review.grace_seconds,
             closed_node_version: (!node.closures.is_empty()).then_some(node.version),
             asked: None,
+            karpenter: node.claim.is_some()
+                && (!pod.has_do_not_disrupt || pod.hold.as_ref().is_some_and(|it| it.karpenter)),
         };
         let verdict = self.by_hold(&pod, &hold, Some(&node), Timestamp::now());
         let verdict = verdict.unwrap_or_else(|| Reason::Timeout.because("its hold has run out"));

@@ -3,6 +3,7 @@
 use super::Node;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
+use std::ops::Not;
 
 /// The annotation's key.
 pub(crate) const HELD: &str = "aws-node-termination-handler/held";
@@ -30,6 +31,9 @@ pub(crate) struct Hold {
     /// When a caller last asked, if that was after `until`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub asked: Option<Timestamp>,
+    /// The hold added Karpenter's do-not-disrupt annotation, which goes with it.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub karpenter: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -88,7 +92,7 @@ mod tests {
 
     #[test]
     fn version_1_is_read_whole_and_speaks_only_for_its_own_pod() {
-        let mark = r#"{"version":1,"uid":"a1","since":"2026-01-02T03:04:05Z","until":"2026-01-02T03:05:35Z","graceSeconds":5,"closedNodeVersion":7,"asked":"2026-01-02T03:06:00Z"}"#;
+        let mark = r#"{"version":1,"uid":"a1","since":"2026-01-02T03:04:05Z","until":"2026-01-02T03:05:35Z","graceSeconds":5,"closedNodeVersion":7,"asked":"2026-01-02T03:06:00Z","karpenter":true}"#;
         let read = |uid| {
             let pod = json!({"metadata": {"uid": uid, "annotations": {HELD: mark}}});
             serde_json::from_str::<Pod>(&pod.to_string()).unwrap().hold

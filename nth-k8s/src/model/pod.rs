@@ -27,12 +27,16 @@ pub(crate) struct Pod {
     pub workload: Arc<str>,
     /// In Unix seconds.
     pub created: i64,
+    /// When its kubelet took it, in Unix seconds.
+    pub started: i64,
     /// Set while it is out of its ReplicaSet.
     pub released: Option<Box<Release>>,
     /// Set once the eviction guard has held it.
     pub hold: Option<Box<Hold>>,
     /// It has opted out of the eviction guard.
     pub is_unguarded: bool,
+    /// It has Karpenter's annotation of that name, with any value.
+    pub has_do_not_disrupt: bool,
     pub strategy: Option<Strategy>,
     pub skip: bool,
     pub let_finish: bool,

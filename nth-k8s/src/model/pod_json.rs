@@ -6,6 +6,7 @@ use super::{
     pod::{OwnerKind, Pod, PodPhase},
     release::{Release, TEMPLATE_HASH, WITHDRAWN},
 };
+use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
 use std::sync::Arc;
 
@@ -38,6 +39,8 @@ struct Annotations {
     held: Option<String>,
     #[serde(rename = "aws-node-termination-handler/guard-evictions")]
     guard_evictions: Option<String>,
+    #[serde(rename = "karpenter.sh/do-not-disrupt")]
+    do_not_disrupt: Option<IgnoredAny>,
     #[serde(rename = "argocd.argoproj.io/sync-options")]
     argo_sync: Option<String>,
     #[serde(rename = "argocd.argoproj.io/compare-options")]
@@ -122,8 +125,9 @@ fn workload(controller: Option<&OwnerReference>, metadata: &Meta<Annotations>) -
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Status {
+    start_time: Option<Timestamp>,
     phase: PodPhase,
     conditions: Vec<Condition>,
 }
@@ -172,6 +176,8 @@ impl<'de> Deserialize<'de> for Pod {
                 .map(|workload| format!("{}/{workload}", metadata.namespace).into())
                 .unwrap_or_default(),
             created: created.as_second(),
+            started: status.start_time.unwrap_or(created).as_second(),
+            has_do_not_disrupt: annotations.do_not_disrupt.is_some(),
             released,
             hold: (annotations.held)
                 .and_then(|text| serde_json::from_str::<Box<Hold>>(&text).ok())

@@ -1,12 +1,14 @@
 //! Holds that end without a replacement.
 
 use anyhow::Result;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ResourceQuota;
+use kube::ResourceExt;
 use nth_tests::{fixtures, wait};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{Guarded, wait_until_given_back};
-use crate::strategies::app::App;
+use super::{Guarded, HELD, wait_until_given_back};
+use crate::strategies::app::{App, template};
 
 #[tokio::test]
 async fn with_no_room_the_eviction_passes_when_the_hold_runs_out() -> Result<()> {
@@ -64,6 +66,51 @@ async fn an_uncordon_calls_the_move_off_and_the_next_drain_is_guarded_again() ->
     }
     scene.cordon().await?;
     scene.hold(&app).await
+}
+
+#[tokio::test]
+async fn on_karpenters_node_a_pod_is_no_demand_until_its_hold_ends() -> Result<()> {
+    const KEY: &str = "karpenter.sh/do-not-disrupt";
+    let scene = Guarded::new("demand").await?;
+    let app = App::deployment(&scene, "web", 1).await?;
+    let own = App::deployment_of(&scene, template(&scene, "own").annotation(KEY, "1s"), 1).await?;
+    // The garbage collector cannot look this version up, and so leaves the Node alone.
+    let owner =
+        json!({"apiVersion": "karpenter.sh/v0", "kind": "NodeClaim", "name": "a", "uid": "1"});
+    scene.kubelet.hold_starts();
+    scene
+        .patch_node(
+            json!({"metadata": {"ownerReferences": [owner]}, "spec": {"unschedulable": true}}),
+        )
+        .await?;
+    scene.hold(&app).await?;
+    scene.hold(&own).await?;
+
+    let pod = app.wait_until_released().await?;
+    let mark: Value = serde_json::from_str(&pod.annotations()[HELD])?;
+    let until: Timestamp = mark["until"].as_str().unwrap().parse()?;
+    let started = pod
+        .status
+        .as_ref()
+        .and_then(|it| it.start_time.clone())
+        .or(pod.creation_timestamp())
+        .unwrap();
+    assert_eq!(
+        pod.annotations()[KEY],
+        format!("{}s", until.as_second() - started.0.as_second())
+    );
+
+    scene
+        .patch_node(json!({"spec": {"unschedulable": null}}))
+        .await?;
+    for app in [&app, &own] {
+        wait::until("the mark to go", async || {
+            Ok(!scene.is_marked(&app.originals[0]).await?)
+        })
+        .await?;
+        app.wait_until_given_back().await?;
+    }
+    Ok(())
 }
 
 #[tokio::test]
