@@ -245,7 +245,7 @@ evictionGuard:
   enabled: false
   # Install the guard alone, with no agent and no queue processor.
   standalone: false
-  # The longest that a pod's evictions are refused. Empty: 90s.
+  # The longest that a pod's evictions are refused, from 1s to 10m. Empty: 90s.
   holdTimeout: ""
   replicas: 2
   # Keeps one replica up during a drain. It blocks a drain only if no other node can take a replica.

@@ -1,6 +1,9 @@
 {{- if include "nth.hasGuard" . }}
 {{- $values := .Values }}
 {{- $guard := $values.evictionGuard }}
+{{- if include "nth.isOn" $values.dryRun }}
+{{- fail "The eviction guard has no dry run, and would move pods. Set dryRun=false, or evictionGuard.enabled=false." }}
+{{- end }}
 {{- $replicas := include "nth.text" $guard.replicas | default "2" | int }}
 {{- $port := $guard.port | default 9443 | int }}
 {{- $probesPort := $guard.probesPort | default 8080 | int }}
@@ -27,6 +30,11 @@ kind: Deployment
 metadata: {{- include "nth.guard.metadata" . | nindent 2 }}
 spec:
   replicas: {{ $replicas }}
+  {{- if include "nth.isOn" $guard.hostNetwork }}
+  # No node may have the ports free for an extra pod.
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  {{- end }}
   selector:
     matchLabels: {{- toYaml $selector | nindent 6 }}
   template:

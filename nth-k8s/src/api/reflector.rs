@@ -59,6 +59,10 @@ impl<T: Watchable> Reflector<T> {
         lock(&self.store).members(group)
     }
 
+    pub fn is_in_sync(&self) -> bool {
+        lock(&self.store).live == Some(true)
+    }
+
     /// One object, however far behind the store is.
     pub fn get(&self, key: &Key) -> Option<Arc<T>> {
         lock(&self.store).get(key)

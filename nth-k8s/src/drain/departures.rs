@@ -217,7 +217,7 @@ impl Departures {
                 } else if let Move::GiveBack { .. } = what {
                     report(Step::PodReturned(pod));
                     self.answers.entry(uid).or_default().given_back = true;
-                } else if what == Move::Abandon {
+                } else if let Move::Abandon { .. } = what {
                     report(Step::PodReturned(pod));
                 }
             }

@@ -4,6 +4,7 @@ use super::{
     DrainSettings,
     budget_queue::BudgetQueues,
     draining::Draining,
+    owner::Owner,
     planner::{Fate, fixed_fate, stuck_at},
     pod_watches::PodWatches,
     release, volumes,
@@ -11,17 +12,19 @@ use super::{
 };
 use crate::{
     Cluster, Nodes,
-    api::{Limiter, Priority, Reflector, Reflectors, list_pods, list_pods_on},
+    api::{Limiter, ListCall, Priority, Reflector, Reflectors, list_pods, list_pods_on},
     model::{Attachment, Node, OwnerKind, Pod},
     nodes::NodeClaims,
 };
 use jiff::Timestamp;
 use nth_core::{Job, Step, error_chain};
 use std::{sync::Arc, time::Duration};
-use tokio::time::timeout;
+use tokio::{sync::Semaphore, time::timeout};
 
 /// With [`VETO_PAUSE`](super::request::VETO_PAUSE), this allows 20 refusals a second.
 const VETOED_AT_ONCE: usize = 4;
+/// With more, their requests queue for so long that the kubelet keeps putting the pods back.
+const GUARD_WITHDRAWALS: usize = 96;
 /// Enough for the node to turn unready, for its pods to be removed, and for the detach.
 const FORCED_DETACH_TIMEOUT: Duration = Duration::from_secs(180);
 
@@ -35,15 +38,40 @@ pub(crate) struct Drainer {
     pub(super) budget_queues: BudgetQueues,
     /// The turns of evictions that were refused, with no one budget to wait for.
     pub(super) vetoed: Limiter,
+    pub(super) is_guard: bool,
+    /// The turns of pods that are leaving their Services.
+    pub(super) withdrawals: Semaphore,
     pub workloads: Arc<WorkloadWatches>,
     pub(super) draining: Arc<Draining>,
 }
 
 impl Drainer {
     pub fn new(cluster: &Cluster, nodes: Nodes, settings: DrainSettings) -> Self {
+        Self::with(cluster, nodes, settings, None)
+    }
+
+    /// The eviction guard's, which may move the pods of a thousand workloads at once.
+    pub fn for_guard(cluster: &Cluster, settings: DrainSettings) -> Self {
+        let list = ListCall::new("list deployments", "/apis/apps/v1/deployments");
+        let deployments = Some(Reflector::start(cluster, list));
+        Self {
+            is_guard: true,
+            withdrawals: Semaphore::new(GUARD_WITHDRAWALS),
+            ..Self::with(cluster, Nodes::indexed(cluster), settings, deployments)
+        }
+    }
+
+    fn with(
+        cluster: &Cluster,
+        nodes: Nodes,
+        settings: DrainSettings,
+        deployments: Option<Arc<Reflector<Owner>>>,
+    ) -> Self {
         let pods = Arc::new(PodWatches::new(cluster, !nodes.is_named()));
         Self {
-            workloads: WorkloadWatches::new(pods.clone(), settings.strategy),
+            workloads: WorkloadWatches::new(pods.clone(), deployments, settings.strategy),
+            is_guard: false,
+            withdrawals: Semaphore::new(Semaphore::MAX_PERMITS),
             cluster: cluster.clone(),
             nodes,
             claims: NodeClaims::new(cluster),

@@ -28,12 +28,12 @@ pub(crate) fn write(pod: &Pod, hold: Option<&Hold>) -> Call {
     )
 }
 
-/// Leaves alone a hold that has begun since `pod` was read.
+/// Leaves alone a pod that has been released, or held anew, since `pod` was read.
 pub(super) async fn remove(cluster: &Cluster, pod: &Pod) -> Result<(), Error> {
     let get = Call::get("get pods", &pod.requests(), &pod.name);
     let current: Pod = cluster.fetch(&get, Priority::Routine).await?;
     let since = |pod: &Pod| pod.hold.as_ref().map(|hold| hold.since);
-    if since(&current) == since(pod) {
+    if current.released.is_none() && since(&current) == since(pod) {
         cluster
             .send(&write(&current, None), Priority::Routine)
             .await?;

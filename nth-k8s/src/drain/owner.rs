@@ -3,13 +3,14 @@
 use super::workload::Workload;
 use crate::{
     Cluster, Error, Selector,
-    api::{Call, Priority},
+    api::{Call, Interner, Key, Priority, Watchable},
     error::found,
+    model::Version,
 };
 use kube::core::Request;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 /// The resources that say how many pods they want, with the permissions to get and to list each.
 pub(crate) const RESOURCES: [(&str, &str, &str); 3] = [
@@ -18,19 +19,39 @@ pub(crate) const RESOURCES: [(&str, &str, &str); 3] = [
     ("replicasets", "get replicasets", "list replicasets"),
 ];
 
+#[derive(Clone, Deserialize)]
+#[serde(from = "ApiOwner")]
+pub(crate) struct Owner {
+    pub namespace: Arc<str>,
+    pub name: Arc<str>,
+    version: u64,
+    pub replicas: usize,
+    selector: Selector,
+    min_ready_seconds: u32,
+    #[serde(skip)]
+    forbids_surge: Option<&'static str>,
+    /// A Deployment says so if any of its ReplicaSets does.
+    pub cannot_create: bool,
+    /// Argo CD applies it, and knows its resources by a label that pods may share.
+    is_tracked_by_label: bool,
+    is_pinned: bool,
+    is_deleted: bool,
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct Owner {
-    pub metadata: Metadata,
-    pub spec: Spec,
+struct ApiOwner {
+    metadata: Metadata,
+    spec: Spec,
     status: Status,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Metadata {
-    pub namespace: String,
-    pub name: String,
+struct Metadata {
+    namespace: Arc<str>,
+    name: Arc<str>,
+    resource_version: Version,
     annotations: Annotations,
     managed_fields: Vec<ManagedFields>,
     deletion_timestamp: Option<IgnoredAny>,
@@ -50,9 +71,9 @@ struct Annotations {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Spec {
-    pub replicas: usize,
-    pub selector: Selector,
+struct Spec {
+    replicas: usize,
+    selector: Selector,
     min_ready_seconds: u32,
     strategy: Value,
     template: Template,
@@ -78,17 +99,17 @@ struct Status {
 
 /// What reading an owner has shown.
 pub(crate) enum OwnerState {
-    Found(Box<Owner>),
+    Found(Arc<Owner>),
     Gone,
     /// It may not be read, or is of a kind that nth does not know.
     Unknown,
 }
 
-impl From<Option<Owner>> for OwnerState {
-    fn from(owner: Option<Owner>) -> Self {
+impl From<Option<Arc<Owner>>> for OwnerState {
+    fn from(owner: Option<Arc<Owner>>) -> Self {
         owner
-            .filter(|owner| owner.metadata.deletion_timestamp.is_none())
-            .map_or(Self::Gone, |owner| Self::Found(Box::new(owner)))
+            .filter(|owner| !owner.is_deleted)
+            .map_or(Self::Gone, Self::Found)
     }
 }
 
@@ -104,35 +125,63 @@ pub(crate) async fn read(
     let owners = Request::new(format!("/apis/apps/v1/namespaces/{namespace}/{resource}"));
     Ok(found(
         cluster
-            .fetch::<Owner>(&Call::get(get, &owners, name), priority)
+            .fetch::<Arc<Owner>>(&Call::get(get, &owners, name), priority)
             .await,
     )?
     .into())
 }
 
-impl Owner {
-    /// A Deployment says so if any of its ReplicaSets does.
-    pub fn cannot_create(&self) -> bool {
-        let mut conditions = self.status.conditions.iter();
-        conditions.any(|it| it["type"] == "ReplicaFailure" && it["status"] == "True")
-    }
-
-    fn forbids_surge(&self) -> Option<&'static str> {
-        let max_surge = &self.spec.strategy["rollingUpdate"]["maxSurge"];
-        if self.spec.strategy["type"] == "Recreate" {
+impl From<ApiOwner> for Owner {
+    fn from(
+        ApiOwner {
+            metadata,
+            spec,
+            status,
+        }: ApiOwner,
+    ) -> Self {
+        let max_surge = &spec.strategy["rollingUpdate"]["maxSurge"];
+        let forbids_surge = if spec.strategy["type"] == "Recreate" {
             Some("its Deployment has the Recreate strategy")
         } else if *max_surge == 0 || *max_surge == "0%" {
             Some("its Deployment's maxSurge is 0")
         } else {
             None
+        };
+        Self {
+            forbids_surge,
+            cannot_create: (status.conditions.iter())
+                .any(|it| it["type"] == "ReplicaFailure" && it["status"] == "True"),
+            is_tracked_by_label: metadata.annotations.argo_tracking_id.is_none()
+                && (metadata.managed_fields.iter()).any(|it| it.manager.starts_with("argocd")),
+            is_pinned: !spec.template.spec.node_name.is_empty(),
+            is_deleted: metadata.deletion_timestamp.is_some(),
+            namespace: metadata.namespace,
+            name: metadata.name,
+            version: metadata.resource_version.0,
+            replicas: spec.replicas,
+            selector: spec.selector,
+            min_ready_seconds: spec.min_ready_seconds,
         }
     }
+}
 
-    /// Whether Argo CD applies it, and knows its resources by a label that pods may share.
-    fn is_tracked_by_label(&self) -> bool {
-        let mut managers = self.metadata.managed_fields.iter();
-        self.metadata.annotations.argo_tracking_id.is_none()
-            && managers.any(|entry| entry.manager.starts_with("argocd"))
+impl Watchable for Owner {
+    const WATCH: (&str, &str) = ("watch deployments", "reading each one at intervals instead");
+
+    fn key(&self) -> Key {
+        (self.namespace.clone(), self.name.clone())
+    }
+
+    fn version(&self) -> u64 {
+        self.version
+    }
+
+    fn groups(&self) -> impl Iterator<Item = &Arc<str>> {
+        std::iter::empty()
+    }
+
+    fn intern(&mut self, interner: &mut Interner) {
+        interner.share(&mut self.namespace);
     }
 }
 
@@ -143,7 +192,7 @@ impl Workload {
         self.is_counted = !matches!(reading, OwnerState::Found(_));
         self.unreplaceable = match reading {
             _ if resource != "deployments" => Some("it does not belong to a Deployment"),
-            OwnerState::Found(owner) => owner.forbids_surge(),
+            OwnerState::Found(owner) => owner.forbids_surge,
             OwnerState::Gone => Some("its Deployment has gone"),
             OwnerState::Unknown => Some("its owner may not be read"),
         };
@@ -151,10 +200,10 @@ impl Workload {
             self.desired = self.desired.max(self.owned().count());
             return;
         };
-        self.desired = owner.spec.replicas;
-        self.selector = owner.spec.selector.clone();
-        self.min_ready = Duration::from_secs(owner.spec.min_ready_seconds.into());
-        self.is_pinned = !owner.spec.template.spec.node_name.is_empty();
-        self.is_argo_managed = owner.is_tracked_by_label();
+        self.desired = owner.replicas;
+        self.selector = owner.selector.clone();
+        self.min_ready = Duration::from_secs(owner.min_ready_seconds.into());
+        self.is_pinned = owner.is_pinned;
+        self.is_argo_managed = owner.is_tracked_by_label;
     }
 }

@@ -9,12 +9,12 @@ use crate::{
     Cluster, Error,
     api::{Call, Priority, list_pods, list_pods_on},
     error::found,
-    model::{Pod, RELEASED, Release, TEMPLATE_HASH},
+    model::{HELD, Hold, Pod, RELEASED, Release, TEMPLATE_HASH},
 };
 use jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
-use std::sync::Arc;
+use std::{ops::RangeInclusive, sync::Arc};
 
 /// Argo CD prunes a pod that has its tracking label and no owner, unless it has these.
 const ARGO_SHIELD: [(&str, &str); 2] = [
@@ -23,7 +23,12 @@ const ARGO_SHIELD: [(&str, &str); 2] = [
 ];
 
 /// One patch, so that no crash can leave a pod released but unmarked.
-pub(super) fn release(pod: &Pod, deadline: Option<Timestamp>, shield: bool) -> Call {
+pub(super) fn release(
+    pod: &Pod,
+    deadline: Option<Timestamp>,
+    shield: bool,
+    hold: Option<&Hold>,
+) -> Call {
     let release = Release {
         version: 1,
         hash: pod.labels.get(TEMPLATE_HASH).unwrap_or_default(),
@@ -34,6 +39,10 @@ pub(super) fn release(pod: &Pod, deadline: Option<Timestamp>, shield: bool) -> C
         argo: shield,
     };
     let mut metadata = marked(&release);
+    // The guard finds its pods by their holds, and this one may have been removed a moment ago.
+    if let Some(hold) = hold {
+        metadata["annotations"][HELD] = json!(json!(hold).to_string());
+    }
     for (key, value) in ARGO_SHIELD.into_iter().filter(|_| shield) {
         metadata["annotations"][key] = json!(value);
     }
@@ -100,21 +109,23 @@ pub(super) enum Returned {
     Evicted,
 }
 
-/// Gives the pod back, unless its ReplicaSet wants another number of pods than `replicas`.
+pub(super) const ANY_COUNT: RangeInclusive<usize> = 0..=usize::MAX;
+
+/// Gives the pod back, if the number of pods that its ReplicaSet wants is among `replicas`.
 pub(super) async fn give_back(
     cluster: &Cluster,
     pod: &Pod,
     release: &Release,
-    replicas: Option<usize>,
+    replicas: RangeInclusive<usize>,
     priority: Priority,
 ) -> Result<Returned, Error> {
     let replica_set = ("replicasets", &*release.replica_set);
     let mut metadata = unmarked(release);
     match owner::read(cluster, &pod.namespace, replica_set, priority).await {
-        Ok(OwnerState::Found(owner)) if replicas.is_some_and(|it| it != owner.spec.replicas) => {
+        Ok(OwnerState::Found(owner)) if !replicas.contains(&owner.replicas) => {
             return Ok(Returned::No);
         }
-        Ok(OwnerState::Gone) if replicas.is_some_and(|it| it > 0) => return Ok(Returned::No),
+        Ok(OwnerState::Gone) if !replicas.contains(&0) => return Ok(Returned::No),
         // Nobody would adopt it, and it would run for ever.
         Ok(OwnerState::Gone) => {
             match cluster.send(&evict(pod, None), priority).await {
@@ -130,7 +141,7 @@ pub(super) async fn give_back(
                 "uid": NO_UID,
             }]);
         }
-        Err(error) if replicas.is_some() => return Err(error),
+        Err(error) if replicas != ANY_COUNT => return Err(error),
         Ok(_) | Err(_) => {}
     }
     if pod.withdrawn {
@@ -181,7 +192,8 @@ async fn return_one(cluster: &Cluster, pod: &Pod) -> Result<(), Error> {
     let Some(release) = &pod.released else {
         return Ok(());
     };
-    let message = match found(give_back(cluster, pod, release, None, Priority::Routine).await)? {
+    let message = match found(give_back(cluster, pod, release, ANY_COUNT, Priority::Routine).await)?
+    {
         _ if cluster.is_dry_run() => "Dry run: a released pod would be given back",
         Some(Returned::Evicted) => "Released pod evicted: its ReplicaSet has gone",
         _ => "Pod given back to its ReplicaSet",

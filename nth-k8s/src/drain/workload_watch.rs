@@ -2,7 +2,7 @@
 
 use super::{
     neighbours::{self, Neighbour},
-    owner::{self, OwnerState},
+    owner::{self, Owner, OwnerState},
     pod_watches::PodWatches,
     release,
     volumes::claim,
@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Cluster, Error, Strategy,
-    api::{Priority, RetryForbidden, list_pods_in},
+    api::{Priority, Reflector, RetryForbidden, list_pods_in},
     lock,
     model::{OwnerKind, Pod},
 };
@@ -44,6 +44,8 @@ type LastRead = Arc<tokio::sync::Mutex<Option<(Instant, Neighbourhood)>>>;
 
 pub(crate) struct WorkloadWatches {
     pods: Arc<PodWatches>,
+    /// Where all are watched, none is polled.
+    deployments: Option<Arc<Reflector<Owner>>>,
     /// That of pods that name none.
     strategy: Strategy,
     by_workload: Mutex<HashMap<Arc<str>, Weak<WorkloadWatch>>>,
@@ -87,9 +89,14 @@ impl WorkloadWatch {
 }
 
 impl WorkloadWatches {
-    pub(super) fn new(pods: Arc<PodWatches>, strategy: Strategy) -> Arc<Self> {
+    pub(super) fn new(
+        pods: Arc<PodWatches>,
+        deployments: Option<Arc<Reflector<Owner>>>,
+        strategy: Strategy,
+    ) -> Arc<Self> {
         Arc::new(Self {
             pods,
+            deployments,
             strategy,
             by_workload: Mutex::default(),
             neighbourhoods: Mutex::default(),
@@ -114,31 +121,45 @@ impl WorkloadWatches {
         workload
     }
 
+    /// The owner, if it is a Deployment that a watch in sync shows.
+    pub fn watched_owner(
+        &self,
+        namespace: &Arc<str>,
+        (resource, name): (&str, &str),
+    ) -> Option<OwnerState> {
+        let deployments = self
+            .deployments
+            .as_ref()
+            .filter(|it| resource == "deployments" && it.is_in_sync())?;
+        Some(Some(deployments.get(&(namespace.clone(), name.into()))?).into())
+    }
+
+    /// With the time of the read, which is at most `max_age` ago.
     async fn neighbourhood(
         &self,
         namespace: &Arc<str>,
         replaces: bool,
-    ) -> Result<Neighbourhood, Error> {
-        let is_fresh = |(at, _): &(Instant, _)| at.elapsed() < REFRESH;
+        max_age: Duration,
+    ) -> Result<(Instant, Neighbourhood), Error> {
         let last_read = {
+            let is_of_use = |(at, _): &(Instant, _)| at.elapsed() < NEIGHBOURS_REFRESH;
             let mut all = lock(&self.neighbourhoods);
             all.retain(|_, read| {
                 Arc::strong_count(read) > 1
                     || read
                         .try_lock()
-                        .is_ok_and(|it| it.as_ref().is_some_and(is_fresh))
+                        .is_ok_and(|it| it.as_ref().is_some_and(is_of_use))
             });
             all.entry((namespace.clone(), replaces))
                 .or_default()
                 .clone()
         };
         let mut last_read = last_read.lock().await;
-        if let Some((_, known)) = last_read.as_ref().filter(|read| is_fresh(read)) {
+        if let Some(known) = last_read.as_ref().filter(|(at, _)| at.elapsed() < max_age) {
             return Ok(known.clone());
         }
         let read = read_neighbourhood(&self.pods.cluster, namespace, replaces).await?;
-        *last_read = Some((Instant::now(), read.clone()));
-        Ok(read)
+        Ok(last_read.insert((Instant::now(), read)).clone())
     }
 }
 
@@ -256,7 +277,9 @@ impl WorkloadReader<'_> {
         };
         let ask = || owner::read(cluster, self.namespace, self.owner, PRIORITY);
         let consequence = "pacing by the number of pods seen instead";
-        if let Some(reading) = cluster.if_permitted(retry, consequence, ask).await? {
+        if let Some(watched) = self.watches.watched_owner(self.namespace, self.owner) {
+            self.reading = watched;
+        } else if let Some(reading) = cluster.if_permitted(retry, consequence, ask).await? {
             self.reading = reading;
         }
         let workload = &mut self.workload;
@@ -264,9 +287,20 @@ impl WorkloadReader<'_> {
         let replaces = self.replaces && workload.unreplaceable.is_none();
         let is_old = (self.neighbours_read).is_none_or(|at| at.elapsed() >= NEIGHBOURS_REFRESH);
         if is_old || (replaces && !workload.knows_neighbours) {
-            (workload.neighbours, workload.knows_neighbours) =
-                self.watches.neighbourhood(self.namespace, replaces).await?;
-            self.neighbours_read = Some(Instant::now());
+            // The workloads of a namespace share one refresh.
+            let max_age = if workload.knows_neighbours {
+                NEIGHBOURS_REFRESH
+            } else {
+                REFRESH
+            };
+            let (at, read) = self
+                .watches
+                .neighbourhood(self.namespace, replaces, max_age)
+                .await?;
+            (
+                self.neighbours_read,
+                (workload.neighbours, workload.knows_neighbours),
+            ) = (Some(at), read);
             self.claims_read
                 .retain(|name| workload.shared_claims.contains(name));
         }
@@ -280,7 +314,7 @@ impl WorkloadReader<'_> {
     /// In a rollout the Deployment may speak of a new ReplicaSet, while the old one does its work.
     async fn read_replica_failure(&self) -> Result<bool, Error> {
         let fails =
-            |reading: &OwnerState| matches!(reading, OwnerState::Found(it) if it.cannot_create());
+            |reading: &OwnerState| matches!(reading, OwnerState::Found(it) if it.cannot_create);
         if !fails(&self.reading) {
             return Ok(false);
         }

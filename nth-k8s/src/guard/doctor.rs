@@ -2,9 +2,10 @@
 
 use super::credentials::read_configuration;
 use crate::{
-    Cluster, Error, Selector,
+    Cluster, Error, Nodes, Selector,
     api::{Call, ListCall, Priority, list_pods},
     model::{Pod, RELEASED},
+    record::Record,
 };
 use jiff::Timestamp;
 use kube::{api::PostParams, core::Request};
@@ -123,37 +124,36 @@ async fn probe(findings: &mut Findings, cluster: &Cluster, namespace: &str) {
 }
 
 async fn stranded_pods(findings: &mut Findings, cluster: &Cluster) {
-    const CHECK: &str = "held pods";
-    let released = match cluster
-        .list::<Pod>(&list_pods().labels(RELEASED), Priority::Routine)
-        .await
-    {
-        Ok(pods) => pods.items,
-        Err(error) => return findings.unknown(CHECK, error_chain(&error), AS_ADMIN),
-    };
-    let held: Vec<_> = released
-        .iter()
-        .filter(|pod| pod.is_active() && pod.hold.is_some())
-        .collect();
-    let stranded: Vec<_> = (held.iter())
-        .filter(|pod| {
-            pod.hold
-                .as_ref()
-                .is_some_and(|it| it.is_abandoned(Timestamp::now()))
-        })
-        .map(|pod| pod.reference().to_string())
-        .collect();
-    if stranded.is_empty() {
-        findings.ok(
-            CHECK,
-            format!("{} being replaced, and none left behind", held.len()),
-        );
-    } else {
-        let names: Vec<_> = stranded.iter().map(String::as_str).collect();
-        findings.failed(
-            CHECK,
-            format!("still out of their ReplicaSets after their hold: {}", listed(&names)),
-            "start the guard, which finishes their moves, or delete them once their replacements are Ready",
-        );
+    const CHECK: &str = "released pods";
+    match find_stranded(cluster).await {
+        Ok(stranded) if stranded.is_empty() => findings.ok(CHECK, "none is left behind"),
+        Ok(stranded) => {
+            let names: Vec<_> = stranded.iter().map(String::as_str).collect();
+            findings.failed(
+                CHECK,
+                format!("out of their ReplicaSets, with no hold or drain under way: {}", listed(&names)),
+                "start the guard, which finishes the moves that it began, or delete them once their replacements are Ready",
+            );
+        }
+        Err(error) => findings.unknown(CHECK, error_chain(&error), AS_ADMIN),
     }
+}
+
+async fn find_stranded(cluster: &Cluster) -> Result<Vec<String>, Error> {
+    let released = cluster
+        .list::<Pod>(&list_pods().labels(RELEASED), Priority::Routine)
+        .await?;
+    let mut stranded = Vec::new();
+    for pod in released.items.iter().filter(|pod| pod.is_active()) {
+        if (pod.hold.as_ref()).is_some_and(|hold| !hold.is_abandoned(Timestamp::now())) {
+            continue;
+        }
+        let node = Nodes::named(cluster, &*pod.node)
+            .get(&pod.node, Priority::Routine)
+            .await?;
+        if !node.is_some_and(|node| Record::of(&node).events.iter().any(|it| it.is_open())) {
+            stranded.push(pod.reference().to_string());
+        }
+    }
+    Ok(stranded)
 }

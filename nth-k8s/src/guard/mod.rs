@@ -7,9 +7,10 @@
 //! does the moving.
 
 mod budget;
-mod check;
+mod checks;
 mod credentials;
 pub mod doctor;
+mod eligibility;
 mod generations;
 mod mover;
 mod reporter;
@@ -22,12 +23,12 @@ pub use review::Review;
 pub use verdict::Verdict;
 
 use crate::{
-    Cluster, DrainSettings, Nodes, Strategy,
+    Cluster, DrainSettings, Strategy,
     api::{Priority, Reflector},
     drain::{Drainer, hold},
     model::{Hold, Pod},
 };
-use check::Checks;
+use checks::Checks;
 use jiff::{SignedDuration, Timestamp};
 use reporter::Reporter;
 use screen::Screening;
@@ -86,14 +87,14 @@ struct Guard {
 }
 
 impl EvictionGuard {
-    /// Starts to watch every pod and node. Call it inside a tokio runtime.
+    /// Starts to watch every pod, node and Deployment. Call it inside a tokio runtime.
     pub fn new(cluster: &Cluster, settings: GuardSettings) -> Self {
         let drain = DrainSettings {
             strategy: Strategy::ReplaceFirst,
             endpoint_removal_delay: settings.endpoint_removal_delay,
             ..DrainSettings::default()
         };
-        let drainer = Arc::new(Drainer::new(cluster, Nodes::indexed(cluster), drain));
+        let drainer = Arc::new(Drainer::for_guard(cluster, drain));
         Self(Arc::new(Guard {
             pods: drainer.all_pods(),
             drainer,
@@ -136,7 +137,7 @@ impl EvictionGuard {
 
     /// Whether its watch of pods is current.
     pub fn is_in_sync(&self) -> bool {
-        self.0.pods.group("/").is_some()
+        self.0.pods.is_in_sync()
     }
 
     /// The counts as they are now.

@@ -22,6 +22,8 @@ pub(super) enum Screening {
     Decided(Verdict),
     /// It may be a pod to hold.
     NeedsCheck,
+    /// It has had its hold, and was given back. Another delays nobody only if a budget refuses anyway.
+    WasHeld(Verdict),
 }
 
 pub(super) fn by_request(review: &Review) -> Option<Verdict> {
@@ -67,7 +69,13 @@ impl Guard {
         let now = Timestamp::now();
         let verdict =
             by_pod(review, pod).or_else(|| self.by_hold(pod, pod.hold.as_ref()?, node, now));
-        verdict.map_or(Screening::NeedsCheck, Screening::Decided)
+        match verdict {
+            Some(verdict) if verdict.reason == Reason::Timeout && pod.released.is_none() => {
+                Screening::WasHeld(verdict)
+            }
+            Some(verdict) => Screening::Decided(verdict),
+            None => Screening::NeedsCheck,
+        }
     }
 
     /// `None` if the hold is over, and so has no say.

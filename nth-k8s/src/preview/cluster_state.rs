@@ -260,11 +260,8 @@ async fn owners(cluster: &Cluster, pods: &By<Arc<Pod>>) -> Result<By<OwnerState>
     for (resource, _, list) in owner::RESOURCES {
         if wanted().filter(|(_, (kind, _))| *kind == resource).count() > MOST_GETS {
             let list = ListCall::new(list, format!("/apis/apps/v1/{resource}"));
-            let add = |owner: Owner| {
-                let key = format!(
-                    "{}/{resource}/{}",
-                    owner.metadata.namespace, owner.metadata.name
-                );
+            let add = |owner: Arc<Owner>| {
+                let key = format!("{}/{resource}/{}", owner.namespace, owner.name);
                 owners.insert(key.into(), Some(owner).into());
             };
             allowed(cluster.list_each(&list, PRIORITY, add).await)?;

@@ -256,7 +256,9 @@ impl<'a> SimulatedDrain<'a> {
                 self.set_release(pod, None);
             }
             // Only a pod that a real drain has begun to move needs these, and none changes its end.
-            Fate::Now(Move::RecordDeadline | Move::Reinstate | Move::Abandon | Move::Unmark) => {
+            Fate::Now(
+                Move::RecordDeadline | Move::Reinstate | Move::Abandon { .. } | Move::Unmark,
+            ) => {
                 self.answers
                     .entry(pod.uid.clone())
                     .or_default()

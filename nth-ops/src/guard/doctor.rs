@@ -25,7 +25,7 @@ pub(super) async fn run(
 fn needs(settings: &Settings) -> Vec<Need> {
     const PASSES: &str = "every eviction passes";
     const ADOPTED: &str = "such a controller may adopt a released pod";
-    let everywhere: [(&[&str], &str, &str); 16] = [
+    let everywhere: [(&[&str], &str, &str); 17] = [
         (&["get", "list", "watch", "patch"], "pods", PASSES),
         (&["create"], "pods/eviction", PASSES),
         (&["get"], "nodes", PASSES),
@@ -40,6 +40,11 @@ fn needs(settings: &Settings) -> Vec<Need> {
             "Karpenter's deadlines are missed",
         ),
         (&["get"], "deployments.apps", PASSES),
+        (
+            &["list", "watch"],
+            "deployments.apps",
+            "each eviction waits for a read of its Deployment",
+        ),
         (
             &["get"],
             "replicasets.apps",

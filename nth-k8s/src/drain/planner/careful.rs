@@ -192,9 +192,11 @@ impl Careful<'_> {
             workload.desired
         };
         // A single replica gains nothing by going early, and the obstacle may yet go away.
+        // But a held pod must not meet its caller's eviction with no owner: that would not wake
+        // the ReplicaSet, whose pauses have grown with each failure.
         let is_hopeless = workload.cannot_create
             && self.counts.lacks_replacement(self.pod)
-            && (replicas > 1 || is_late);
+            && (replicas > 1 || is_late || self.situation.hold_stage.is_some());
         ((replicas == 0 || is_hopeless) && !self.answers.patch_refused)
             .then_some(Fate::Now(Move::GiveBack { replicas }))
     }

@@ -36,8 +36,9 @@ pub(crate) enum Move {
     GiveBack { replicas: usize },
     /// Puts a withdrawn pod back into its Services.
     Reinstate,
-    /// Gives a held pod back, because nobody wants it evicted any more.
-    Abandon,
+    /// Gives back a held pod that nobody wants evicted any more, if its ReplicaSet wants at least
+    /// this many pods. A rollout may have scaled that down for want of this very pod.
+    Abandon { least_replicas: usize },
     /// Removes the eviction guard's mark.
     Unmark,
 }

@@ -65,6 +65,10 @@ impl Request {
             Ok(_) | Err(_) => return Err(error),
         }
         self.tell(RequestUpdate::Waiting).await;
+        let turn = match reserves {
+            true => drainer.withdrawals.acquire().await.ok(),
+            false => None,
+        };
         if reserves {
             let services = self.services.join(", ");
             self.tell(RequestUpdate::Note(format!(
@@ -73,6 +77,7 @@ impl Request {
             .await;
         }
         let evicted = withdrawal.evict(&self.services).await;
+        drop(turn);
         let is_final = |error: &Error| error.code() == Some(404);
         if let Some(error) = evicted
             .as_ref()

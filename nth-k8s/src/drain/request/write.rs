@@ -27,7 +27,10 @@ impl Request {
                 let params = delete_params(&pod.uid, Some(grace_seconds));
                 Call::new("delete pods", pod.requests().delete(&pod.name, &params))
             }
-            (Move::Release { shield }, _) => release::release(pod, self.deadline, shield),
+            (Move::Release { shield }, _) => {
+                let hold = pod.hold.as_deref().filter(|_| self.drainer.is_guard);
+                release::release(pod, self.deadline, shield, hold)
+            }
             (Move::RecordDeadline, Some(mark)) => {
                 release::record_deadline(pod, mark, self.deadline)
             }
@@ -35,12 +38,13 @@ impl Request {
                 hold::remove(cluster, pod).await?;
                 return Ok(RequestUpdate::Accepted(self.what));
             }
-            (Move::GiveBack { .. } | Move::Abandon, Some(mark)) => {
+            (Move::GiveBack { .. } | Move::Abandon { .. }, Some(mark)) => {
                 let replicas = match self.what {
-                    Move::GiveBack { replicas } => Some(replicas),
-                    _ => None,
+                    Move::GiveBack { replicas } => replicas..=replicas,
+                    Move::Abandon { least_replicas } => least_replicas..=usize::MAX,
+                    _ => release::ANY_COUNT,
                 };
-                let ask = || release::give_back(cluster, pod, mark, replicas, priority);
+                let ask = || release::give_back(cluster, pod, mark, replicas.clone(), priority);
                 return Ok(match cluster.insist(RetryForbidden::Once, ask).await? {
                     Returned::Yes => RequestUpdate::Accepted(self.what),
                     Returned::No => {

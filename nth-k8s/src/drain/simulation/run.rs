@@ -245,7 +245,7 @@ impl Run<'_> {
                 app.delete(index, now);
             }
             Move::Reinstate => app.edit(index, |pod| (pod.ready, pod.withdrawn) = (true, false)),
-            Move::Delete { .. } | Move::RecordDeadline | Move::Abandon | Move::Unmark => {
+            Move::Delete { .. } | Move::RecordDeadline | Move::Abandon { .. } | Move::Unmark => {
                 unreachable!("{what:?} has no cause here")
             }
         }

@@ -15,13 +15,16 @@ use k8s_openapi::api::core::v1::{Node, Service};
 use kube::{Api, Client};
 use serde_json::json;
 use std::time::{Duration, Instant};
-use tokio::time::sleep;
+use tokio::{sync::Semaphore, time::sleep};
 
 const NODES: usize = 100;
 const NAMESPACES: usize = 50;
 const PODS: usize = 1000;
 /// As kubectl does.
 const RETRY: Duration = Duration::from_secs(5);
+/// The API server limits no administrator. With all at once, it gets too little of two cores to
+/// call a webhook within the timeout.
+const IN_FLIGHT: usize = 32;
 const LIMIT: Duration = Duration::from_secs(600);
 /// One small machine runs the whole control plane, which needs longer than the default hold.
 const HOLD_TIMEOUT: &str = "10m";
@@ -76,7 +79,8 @@ pub async fn run() -> Result<Vec<Target>> {
         kubelet.resume_starts();
         Ok(most)
     };
-    let drains = try_join_all(pods.iter().map(|pod| evict_at_last(&client, pod)));
+    let turns = Semaphore::new(IN_FLIGHT);
+    let drains = try_join_all(pods.iter().map(|pod| evict_at_last(&client, pod, &turns)));
     let (held, _) = tokio::try_join!(count, drains)?;
     let pid = replica.process.pid();
     eprintln!(
@@ -84,6 +88,17 @@ pub async fn run() -> Result<Vec<Target>> {
         began.elapsed(),
         usage::total_cpu(pid)?
     );
+    // Together these show where an eviction that got through was let through.
+    let served = client
+        .request_text(http::Request::get("/metrics").body(Vec::new())?)
+        .await?;
+    for line in (replica.get("/metrics").await? + &served).lines() {
+        if line.starts_with("nth_guard_reviews")
+            || line.starts_with("apiserver_admission_webhook_fail_open")
+        {
+            eprintln!("guard-storm: {line}");
+        }
+    }
     let timeline = kubelet.timeline();
     let down = pods
         .iter()
@@ -133,14 +148,14 @@ async fn deploy(client: &Client, kubelet: &Kubelet) -> Result<Vec<PodEvent>> {
     .await
 }
 
-async fn evict_at_last(client: &Client, pod: &PodEvent) -> Result<()> {
-    while !matches!(
-        guard::evict(client, namespace_of(&pod.app), &pod.name, json!({}))
-            .await?
-            .code,
-        201 | 404
-    ) {
+async fn evict_at_last(client: &Client, pod: &PodEvent, turns: &Semaphore) -> Result<()> {
+    loop {
+        let turn = turns.acquire().await?;
+        let answer = guard::evict(client, namespace_of(&pod.app), &pod.name, json!({})).await?;
+        drop(turn);
+        if matches!(answer.code, 201 | 404) {
+            return Ok(());
+        }
         sleep(RETRY).await;
     }
-    Ok(())
 }

@@ -114,3 +114,23 @@ async fn a_slow_replacement_is_kept_for_as_long_as_a_blocked_caller_asks() -> Re
     assert_eq!(app.fewest_ready(), 1);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_pod_that_was_given_back_is_moved_after_all_if_its_budget_still_refuses() -> Result<()> {
+    let scene = Guarded::new("budget-again").await?;
+    let app = App::deployment(&scene, "web", 1).await?;
+    scene.namespace.budget("web", 1).await?;
+    scene.cordon().await?;
+    scene.hold(&app).await?;
+    scene.event(&app.originals[0], "GivenBack").await?;
+    super::wait_until_given_back(&app).await?;
+    scene.add_spare_node().await?;
+
+    scene
+        .evict_until(&app.originals[0], "another hold", |it| it.is_held())
+        .await?;
+
+    app.wait_until_moved().await?;
+    assert_eq!(app.fewest_ready(), 1);
+    Ok(())
+}

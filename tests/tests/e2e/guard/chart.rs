@@ -44,6 +44,8 @@ async fn it_comes_beside_either_mode_or_alone_and_renders_the_same_each_time() -
         );
         assert_eq!(text, render(&values).await?);
     }
+    let dry_run = render(&json!({"evictionGuard": on, "dryRun": true})).await;
+    assert!(dry_run.unwrap_err().to_string().contains("no dry run"));
     for (guard, cause) in [
         (json!({"standalone": true}), "needs evictionGuard.enabled"),
         (json!({"enable": true}), "enable"),

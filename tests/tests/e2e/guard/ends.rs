@@ -1,14 +1,18 @@
 //! Holds that end without a replacement.
 
 use anyhow::Result;
+use futures::future::try_join_all;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::ResourceQuota;
+use k8s_openapi::api::apps::v1::ReplicaSet;
+use k8s_openapi::api::core::v1::{Pod, ResourceQuota};
 use kube::ResourceExt;
+use kube::api::ListParams;
 use nth_tests::{fixtures, wait};
 use serde_json::{Value, json};
 
 use super::{Guarded, HELD, wait_until_given_back};
-use crate::strategies::app::{App, template};
+use crate::scene::QUIET;
+use crate::strategies::app::{App, RELEASED, template};
 
 #[tokio::test]
 async fn with_no_room_the_eviction_passes_when_the_hold_runs_out() -> Result<()> {
@@ -141,6 +145,79 @@ async fn under_a_full_quota_the_pods_go_one_at_a_time() -> Result<()> {
             .evict_until(pod, "the eviction", |it| it.code != 429)
             .await?;
     }
+    app.wait_until_moved().await?;
+    assert_eq!(app.fewest_ready(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_uncordon_that_overtakes_the_releases_strands_no_pod() -> Result<()> {
+    let scene = Guarded::new("overtaken").await?;
+    let app = App::deployment(&scene, "web", 10).await?;
+    scene.kubelet.hold_starts();
+    let released = ListParams::default().labels(RELEASED);
+    let pods = scene.namespace.api::<Pod>();
+
+    scene.cordon().await?;
+    let uncordon = async {
+        while pods.list(&released).await?.items.is_empty() {}
+        scene
+            .patch_node(json!({"spec": {"unschedulable": null}}))
+            .await
+    };
+    tokio::try_join!(
+        try_join_all(app.originals.iter().map(|pod| scene.evict(pod))),
+        uncordon
+    )?;
+    wait::until("every pod to go back", async || {
+        let released = pods.list(&released).await?.items;
+        assert!(
+            released
+                .iter()
+                .all(|pod| pod.annotations().contains_key(HELD)),
+            "{released:#?}"
+        );
+        Ok(released.is_empty())
+    })
+    .await?;
+    wait_until_given_back(&app).await
+}
+
+#[tokio::test]
+async fn the_only_serving_pod_is_not_given_to_a_replica_set_that_would_delete_it() -> Result<()> {
+    let scene = Guarded::new("rollouts").await?;
+    let app = App::deployment(&scene, "web", 1).await?;
+    let roll_out = async |version| {
+        app.patch(
+            json!({"spec": {"template": {"metadata": {"annotations": {"version": version}}}}}),
+        )
+        .await
+    };
+    scene.kubelet.hold_starts();
+    scene.cordon().await?;
+    roll_out("2").await?;
+    scene.hold(&app).await?;
+    app.wait_until_released().await?;
+    roll_out("3").await?;
+    let first = format!("web-{}", app.hash());
+    wait::until(
+        "the rollout to give up on the pod's ReplicaSet",
+        async || {
+            let spec = scene.namespace.api::<ReplicaSet>().get(&first).await?.spec;
+            Ok(spec.and_then(|it| it.replicas) == Some(0))
+        },
+    )
+    .await?;
+
+    scene
+        .patch_node(json!({"spec": {"unschedulable": null}}))
+        .await?;
+
+    wait::holds(QUIET * 2, "the pod serves on", async || {
+        Ok(app.stops().is_empty())
+    })
+    .await?;
+    scene.kubelet.resume_starts();
     app.wait_until_moved().await?;
     assert_eq!(app.fewest_ready(), 1);
     Ok(())

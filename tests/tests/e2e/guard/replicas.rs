@@ -4,6 +4,7 @@ use anyhow::Result;
 use k8s_openapi::api::rbac::v1::ClusterRole;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
+use nth_tests::fixtures::PodSpec;
 use nth_tests::guard::{self, Installation};
 use nth_tests::kubelet::Step;
 use nth_tests::process::Process;
@@ -12,7 +13,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{Guarded, own_plane};
-use crate::strategies::app::App;
+use crate::strategies::app::{App, RELEASED};
 
 /// The exit code, and the status of each check that did not pass.
 async fn doctor(installation: &Installation<'_>) -> Result<(i32, Vec<String>)> {
@@ -107,6 +108,17 @@ async fn a_guard_that_may_not_patch_holds_nothing(
             .event(&pod, "EvictionNotHeld")
             .await?
             .contains("cannot patch pods")
+    );
+
+    let stray = PodSpec::new("stray")
+        .on(&scene.name)
+        .label(RELEASED, "true");
+    scene.namespace.pod(stray).await?;
+    assert!(
+        doctor(installation)
+            .await?
+            .1
+            .contains(&"released pods".to_owned())
     );
 
     // A connection that it kept open would bring reviews until its last moment.

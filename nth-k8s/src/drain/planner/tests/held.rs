@@ -35,7 +35,7 @@ fn case(stage: HoldStage, pod: Pod, is_replaced: bool) -> Case {
 #[test]
 fn the_guard_evicts_only_what_is_replaced_and_gives_back_only_what_nobody_asks_for() {
     use HoldStage::*;
-    let abandon = Fate::Now(Move::Abandon);
+    let abandon = Fate::Now(Move::Abandon { least_replicas: 1 });
     for (stage, second, unreplaced) in [
         (Holding, 89, WAITS_FOR_REPLACEMENT),
         (Passing, 90, WAITS_FOR_REPLACEMENT),
@@ -51,7 +51,10 @@ fn the_guard_evicts_only_what_is_replaced_and_gives_back_only_what_nobody_asks_f
     }
     let mut refused = case(Abandoned, released("old"), true);
     refused.eviction_refused = true;
-    assert_eq!(refused.fates(115), [abandon]);
+    assert_eq!(
+        refused.fates(115),
+        [Fate::Now(Move::Abandon { least_replicas: 0 })]
+    );
 }
 
 #[test]
@@ -82,4 +85,22 @@ fn a_deadline_cuts_a_hold_short_by_the_grace_period_that_the_caller_asked_for() 
         (case.fates(64), case.fates(65)),
         (vec![WAITS_FOR_REPLACEMENT], vec![evict])
     );
+}
+
+#[test]
+fn a_pod_is_not_given_back_beside_a_replacement_that_is_ready_and_not_yet_available() {
+    let mut case = case(HoldStage::Over, released("old"), true);
+    case.workload.min_ready = Duration::from_secs(30);
+    assert_eq!(
+        (case.fates(5), case.fates(40)),
+        (vec![WAITS_FOR_REPLACEMENT], vec![EVICT])
+    );
+}
+
+#[test]
+fn an_only_replica_goes_back_at_once_to_a_replica_set_that_cannot_create_another() {
+    let mut case = case(HoldStage::Holding, released("old"), false);
+    case.elsewhere.clear();
+    case.workload.cannot_create = true;
+    assert_eq!(case.fates(2), [Fate::Now(Move::GiveBack { replicas: 1 })]);
 }

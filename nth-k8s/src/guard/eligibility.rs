@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     Error,
-    api::{Call, Key, Priority},
+    api::{Call, Priority},
     drain::{
         eviction,
         held_pods::{Circumstances, HeldPlanner},
@@ -15,87 +15,29 @@ use crate::{
         planner::{Fate, Move},
         workload::Workload,
     },
-    lock,
     model::{Hold, Node, OwnerKind, Pod},
 };
 use jiff::Timestamp;
 use kube::core::Request;
-use nth_core::{Backoff, error_chain};
+use nth_core::Backoff;
 use std::{
     collections::{HashMap, HashSet},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::Duration,
 };
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep, timeout},
-};
+use tokio::time::sleep;
 
-/// A slower check goes on after a 429, since a timeout would let the eviction through.
-const ANSWER_WITHIN: Duration = Duration::from_secs(1);
-/// A caller that was told to wait for a check must find its result, however seldom it asks.
-const SLOW_RESULT_KEPT: Duration = Duration::from_mins(15);
-/// So that a caller whom a budget keeps refusing costs one check and one Event a minute.
-const RESULT_KEPT: Duration = Duration::from_mins(1);
-const MOST_CHECKS: usize = 10_000;
-
-/// Those that are under way, and the results that are kept.
-#[derive(Default)]
-pub(super) struct Checks(Mutex<HashMap<Key, watch::Receiver<Option<Verdict>>>>);
+/// What a dry run of the eviction has shown.
+enum Trial {
+    Passes,
+    /// A budget refuses it, until one more pod is Ready.
+    NeedsReplacement,
+    /// No replacement would help, so the caller's own eviction is left to meet the refusal.
+    Refused(Verdict),
+}
 
 impl Guard {
-    pub(super) async fn check(self: &Arc<Self>, review: &Review) -> Verdict {
-        let mut result = {
-            let mut checks = lock(&self.checks.0);
-            if checks.len() >= MOST_CHECKS && !checks.contains_key(&review.pod) {
-                return Reason::Error.because("too many pods are being checked");
-            }
-            let start = || {
-                let (sender, result) = watch::channel(None);
-                tokio::spawn(self.clone().run_check(review.clone(), sender));
-                result
-            };
-            checks
-                .entry(review.pod.clone())
-                .or_insert_with(start)
-                .clone()
-        };
-        match timeout(ANSWER_WITHIN, result.wait_for(Option::is_some)).await {
-            Ok(verdict) => (verdict.ok().and_then(|it| it.clone()))
-                .unwrap_or_else(|| Reason::Error.because("its check has failed")),
-            Err(_) => {
-                Reason::Checking.because("nth is checking whether it can replace this pod first")
-            }
-        }
-    }
-
-    async fn run_check(self: Arc<Self>, review: Review, result: watch::Sender<Option<Verdict>>) {
-        // Half, so that two replicas which check in turn still keep to the limit.
-        let (began, limit) = (Instant::now(), self.hold_timeout / 2);
-        let verdict = match timeout(limit, Box::pin(self.examine_with_retries(&review))).await {
-            Ok(Ok(verdict)) => verdict,
-            Ok(Err(error)) => Reason::Error.because(error_chain(&error)),
-            Err(_) => Reason::Error.because(format!("its check took more than {limit:?}")),
-        };
-        let kept = match verdict.reason {
-            // A pod's mark speaks for a hold, and a budget may open at any moment.
-            _ if verdict.is_held() => Duration::ZERO,
-            Reason::Budget => Duration::ZERO,
-            _ if began.elapsed() >= ANSWER_WITHIN => SLOW_RESULT_KEPT,
-            Reason::Ineligible => RESULT_KEPT,
-            _ => Duration::ZERO,
-        };
-        if let (Reason::Ineligible | Reason::Deadline | Reason::Error, Some(pod)) =
-            (verdict.reason, self.pods.get(&review.pod))
-        {
-            self.reporter.not_held(&pod, &verdict);
-        }
-        result.send_replace(Some(verdict));
-        sleep(kept).await;
-        lock(&self.checks.0).remove(&review.pod);
-    }
-
-    async fn examine_with_retries(&self, review: &Review) -> Result<Verdict, Error> {
+    pub(super) async fn examine_with_retries(&self, review: &Review) -> Result<Verdict, Error> {
         let since = Timestamp::now();
         let mut backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(2));
         let mut pod = self.pods.get(&review.pod);
@@ -130,9 +72,11 @@ impl Guard {
             }
         };
         let node = self.node_of(&pod).await?;
-        if let Screening::Decided(verdict) = self.screen(review, &pod, node.as_deref()) {
-            return Ok(verdict);
-        }
+        let unless_budget = match self.screen(review, &pod, node.as_deref()) {
+            Screening::Decided(verdict) => return Ok(verdict),
+            Screening::WasHeld(verdict) => Some(verdict),
+            Screening::NeedsCheck => None,
+        };
         let Some(node) = node.filter(|node| node.ready_since.is_some()) else {
             return Ok(Reason::Ineligible.because("its node is not Ready"));
         };
@@ -152,12 +96,17 @@ impl Guard {
         if !verdict.is_held() {
             return Ok(verdict);
         }
-        let workload = self.workload_of(&pod).await;
-        if let Some(obstacle) = self.obstacle(&pod, &hold, &node, workload) {
+        let obstacle = |workload| self.obstacle(&pod, &hold, &node, workload);
+        let obstacle = match obstacle(Some(self.best_case(&pod))) {
+            None => obstacle(self.workload_of(&pod).await),
+            known => known,
+        };
+        if let Some(obstacle) = obstacle {
             return Ok(Reason::Ineligible.because(obstacle));
         }
-        if let Some(refusal) = self.lasting_refusal(&pod).await? {
-            return Ok(refusal);
+        match (self.try_eviction(&pod).await?, unless_budget) {
+            (Trial::Refused(verdict), _) | (Trial::Passes, Some(verdict)) => return Ok(verdict),
+            (Trial::Passes | Trial::NeedsReplacement, _) => {}
         }
         cluster
             .send(&hold::write(&pod, Some(&hold)), Priority::Mark)
@@ -174,6 +123,22 @@ impl Guard {
             _ if pod.node.is_empty() => Ok(None),
             _ => nodes.get(&pod.node, Priority::Mark).await,
         }
+    }
+
+    /// The pod's workload, as it would be if all that only a request can show were in its favour.
+    fn best_case(&self, pod: &Pod) -> Arc<Workload> {
+        let mut workload = Workload {
+            desired: 1,
+            knows_neighbours: true,
+            shared_claims: pod.claims.iter().cloned().collect(),
+            ..Workload::default()
+        };
+        if let Some(parts) = pod.workload_parts()
+            && let Some(owner) = self.drainer.workloads.watched_owner(&pod.namespace, parts)
+        {
+            workload.describe(parts.0, &owner);
+        }
+        Arc::new(workload)
     }
 
     async fn workload_of(&self, pod: &Arc<Pod>) -> Option<Arc<Workload>> {
@@ -229,22 +194,20 @@ impl Guard {
         }
     }
 
-    /// Tries the eviction as a dry run. If no replacement would let it through, the caller's own
-    /// eviction is left to meet the same refusal.
-    async fn lasting_refusal(&self, pod: &Pod) -> Result<Option<Verdict>, Error> {
+    async fn try_eviction(&self, pod: &Pod) -> Result<Trial, Error> {
         let cluster = &self.drainer.cluster;
         let Err(error) = cluster.send(&eviction::dry_run(pod), Priority::Mark).await else {
-            return Ok(None);
+            return Ok(Trial::Passes);
         };
-        match error.refusing_budget() {
+        Ok(match error.refusing_budget() {
             Some(name) if budget::opens_for_replacement(cluster, &pod.namespace, name).await? => {
-                Ok(None)
+                Trial::NeedsReplacement
             }
             _ if error.is_from_budget() => {
-                Ok(Some(Reason::Budget.because("its budget refuses it")))
+                Trial::Refused(Reason::Budget.because("its budget refuses it"))
             }
-            _ if error.is_veto() => Ok(Some(Reason::Ineligible.because(error.to_string()))),
-            _ => Err(error),
-        }
+            _ if error.is_veto() => Trial::Refused(Reason::Ineligible.because(error.to_string())),
+            _ => return Err(error),
+        })
     }
 }
