@@ -197,13 +197,21 @@ async fn the_only_serving_pod_is_not_given_to_a_replica_set_that_would_delete_it
     scene.cordon().await?;
     roll_out("2").await?;
     scene.hold(&app).await?;
-    app.wait_until_released().await?;
+    let (sets, first) = (
+        scene.namespace.api::<ReplicaSet>(),
+        format!("web-{}", app.hash()),
+    );
+    wait::until("the pod's ReplicaSet to look unhealthy", async || {
+        let status = sets.get(&first).await?.status;
+        Ok(status.is_some_and(|it| it.available_replicas.is_none())
+            && sets.list(&ListParams::default()).await?.items.len() == 2)
+    })
+    .await?;
     roll_out("3").await?;
-    let first = format!("web-{}", app.hash());
     wait::until(
         "the rollout to give up on the pod's ReplicaSet",
         async || {
-            let spec = scene.namespace.api::<ReplicaSet>().get(&first).await?.spec;
+            let spec = sets.get(&first).await?.spec;
             Ok(spec.and_then(|it| it.replicas) == Some(0))
         },
     )

@@ -8,6 +8,7 @@ use nth_tests::fixtures::PodSpec;
 use nth_tests::guard::{self, Installation};
 use nth_tests::kubelet::Step;
 use nth_tests::process::Process;
+use nth_tests::proxy::{FaultProxy, Link};
 use nth_tests::wait;
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -131,4 +132,31 @@ async fn a_guard_that_may_not_patch_holds_nothing(
     );
     assert!(replica.process.exit_status().await?.success());
     Ok(())
+}
+
+#[tokio::test]
+async fn a_guard_that_is_cut_off_lets_evictions_pass_and_holds_them_again_afterwards() -> Result<()>
+{
+    let plane = own_plane().await?;
+    let installation = Installation::new(plane).await?;
+    let mut proxy = FaultProxy::start(plane.address()).await?;
+    let kubeconfig = plane.kubeconfig_via(&installation.account, proxy.address())?;
+    let env = [
+        ("KUBECONFIG", kubeconfig.to_str().unwrap()),
+        ("HOLD_TIMEOUT", "20s"),
+    ];
+    let _replica = installation.start(&env).await?;
+    let scene = Guarded::on(plane, "cut-off").await?;
+    let app = App::deployment(&scene, "web", 1).await?;
+    scene.namespace.budget("web", 1).await?;
+    scene.cordon().await?;
+
+    proxy.set(Link::Hang).await?;
+    let answer = scene.evict(&app.originals[0]).await?;
+    assert!(answer.message.contains("disruption budget"), "{answer:?}");
+
+    proxy.set(Link::Up).await?;
+    scene
+        .evict_until(&app.originals[0], "a hold", |it| it.is_held())
+        .await
 }
