@@ -51,6 +51,9 @@ fn the_guard_evicts_only_what_is_replaced_and_gives_back_only_what_nobody_asks_f
     }
     let mut refused = case(Abandoned, released("old"), true);
     refused.eviction_refused = true;
+    assert_eq!(refused.fates(115), [abandon]);
+    // Its own ReplicaSet may be scaled to nothing, if the replacement is another's.
+    refused.elsewhere[0].owner_name = "next".into();
     assert_eq!(
         refused.fates(115),
         [Fate::Now(Move::Abandon { least_replicas: 0 })]
