@@ -83,9 +83,12 @@ async fn look_ups_are_batched_and_cached_and_an_unknown_id_fails_no_other() -> R
 
     let again = scene.aws.send(rebalance(&known.id));
     scene.wait_until_deleted(again).await?;
-    let look_ups = scene.aws.calls("ec2:DescribeInstances");
-    let asked = look_ups.iter().filter(|call| call.body.contains(&known.id));
-    assert_eq!(asked.count(), 1);
+    // Until the nodes are listed it may share a call with a stranger, and then be asked for again.
+    let later = scene
+        .aws
+        .calls("ec2:DescribeInstances")
+        .split_off(look_ups.len());
+    assert!(later.iter().all(|call| !call.body.contains(&known.id)));
     Ok(())
 }
 
