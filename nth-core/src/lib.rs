@@ -36,6 +36,7 @@ mod progress;
 mod receipt;
 mod sink;
 mod statistics;
+mod targets;
 pub mod testing;
 mod time;
 mod work;
@@ -59,6 +60,7 @@ pub use progress::{
 pub use receipt::{Receipt, Settlement};
 pub use sink::{Notifier, Sink};
 pub use statistics::Statistics;
+pub use targets::{Target, TargetHealth, TargetState};
 pub use time::parse_time;
 pub use tokio_util::sync::CancellationToken;
 pub use work::{Outcome, Undo, Work};

@@ -3,10 +3,10 @@
 use crate::{InterruptionEvent, Kind};
 use jiff::Timestamp;
 use serde::Serialize;
-use std::{collections::BTreeMap, fmt, time::Duration};
+use std::{cmp::Ordering, collections::BTreeMap, fmt, time::Duration};
 
-/// What is done to a node, from weakest to strongest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+/// What is done to a node. A stronger action is the greater.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Action {
@@ -20,6 +20,30 @@ pub enum Action {
     Cordon,
     /// Cordon the node and move its pods.
     Drain,
+    /// Taint the node and reserve room for its pods, but move none. It lies between
+    /// [`Action::Taint`] and [`Action::Cordon`].
+    Prepare,
+}
+
+// Not derived, because the variants keep the numbers that they were released with.
+impl Ord for Action {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let strength = |action: &Self| match action {
+            Self::Ignore => 0,
+            Self::Notify => 1,
+            Self::Taint => 2,
+            Self::Prepare => 3,
+            Self::Cordon => 4,
+            Self::Drain => 5,
+        };
+        strength(self).cmp(&strength(other))
+    }
+}
+
+impl PartialOrd for Action {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 impl fmt::Display for Action {
@@ -28,6 +52,7 @@ impl fmt::Display for Action {
             Self::Ignore => "ignore",
             Self::Notify => "notify",
             Self::Taint => "taint",
+            Self::Prepare => "prepare",
             Self::Cordon => "cordon",
             Self::Drain => "drain",
         })

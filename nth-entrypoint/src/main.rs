@@ -1,6 +1,7 @@
 //! Becomes `nth-agent` or `nth-queue-processor`, whichever the settings ask for.
 //!
 //! Both must be in this program's folder. They get its arguments and environment unchanged.
+//! With the one argument `placeholder` it only waits to be killed, in a pod that holds room.
 
 use std::env;
 use std::ffi::OsString;
@@ -17,6 +18,11 @@ fn main() -> ExitCode {
     let mut arguments = env::args_os();
     let invoked_as = PathBuf::from(arguments.next().unwrap_or_default());
     let arguments: Vec<_> = arguments.collect();
+    if arguments == ["placeholder"] {
+        loop {
+            std::thread::park();
+        }
+    }
     // `current_exe` needs /proc, which a bare root lacks.
     let program = env::current_exe()
         .unwrap_or(invoked_as)

@@ -53,6 +53,7 @@ impl Monitor for UnschedulableBrake {
                     pods.items
                         .iter()
                         .filter(|pod| pod.is_unschedulable && pod.deletion.is_none())
+                        .filter(|pod| !pod.is_placeholder())
                         .count()
                 }
                 Err(error) => {

@@ -1,10 +1,16 @@
-//! Checks that nodes can be found.
+//! Checks that nodes can be found, and that placeholders can run.
 
-use crate::{Cluster, Error};
+use crate::{
+    Cluster, Error,
+    api::{Call, Priority},
+    error::found,
+};
+use kube::core::Request;
 use nth_core::{
     doctor::{Findings, listed},
     error_chain,
 };
+use serde_json::Value;
 
 const NO_CLUSTER: &str = "the cluster cannot be asked";
 
@@ -71,4 +77,29 @@ pub async fn check_provider_ids(
         .into_iter()
         .filter_map(|node| Some((node.name, node.instance_id?)));
     Some(instances.collect())
+}
+
+/// Checks that autoscalers act on the placeholders' PriorityClass, and that other pods preempt it.
+pub async fn check_priority_class(findings: &mut Findings, cluster: &Cluster, name: &str) {
+    const CHECK: &str = "placeholders";
+    const FIX: &str =
+        "name a PriorityClass with a value from -10 to -1 in PLACEHOLDER_PRIORITY_CLASS";
+    let classes = Request::new("/apis/scheduling.k8s.io/v1/priorityclasses");
+    let call = Call::get("get priorityclasses", &classes, name);
+    match found(cluster.fetch::<Value>(&call, Priority::Routine).await) {
+        Ok(Some(class)) => {
+            let value = class["value"].as_i64().unwrap_or_default();
+            let detail = format!("the PriorityClass {name} has the value {value}");
+            match value {
+                -10..0 => findings.ok(CHECK, detail),
+                _ => findings.failed(CHECK, detail, FIX),
+            }
+        }
+        Ok(None) => findings.failed(CHECK, format!("no PriorityClass is named {name}"), FIX),
+        Err(error) => findings.unknown(
+            CHECK,
+            error_chain(&error),
+            "run doctor as a user who may get priorityclasses",
+        ),
+    }
 }

@@ -11,9 +11,9 @@ use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
 use nth_core::{
     BoxError, CancellationToken, Engine, EventRecord, InterruptionEvent, Journal, Kind, Monitor,
-    Outcome, Policy, Receipt, Settlement, Sink, Undo,
+    Outcome, Policy, Receipt, Settlement, Sink, TargetHealth, Undo,
 };
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 const SPOT_NOTICE: SignedDuration = SignedDuration::from_mins(2);
 
@@ -21,6 +21,7 @@ const SPOT_NOTICE: SignedDuration = SignedDuration::from_mins(2);
 pub struct Drill {
     nodes: Nodes,
     node: Arc<Node>,
+    load_balancers: Option<(Arc<dyn TargetHealth>, Duration)>,
 }
 
 impl Drill {
@@ -34,7 +35,14 @@ impl Drill {
         Ok(Self {
             nodes: Nodes::named(cluster, &*node.name),
             node,
+            load_balancers: None,
         })
+    }
+
+    /// As [`NodeHandler::load_balancers`].
+    pub fn load_balancers(mut self, source: Arc<dyn TargetHealth>, timeout: Duration) -> Self {
+        self.load_balancers = Some((source, timeout));
+        self
     }
 
     /// The node's name.
@@ -75,7 +83,11 @@ impl Drill {
             marks.taint_effect = TaintEffect::NoSchedule;
         }
         drain.delete_on_deadline = false;
-        NodeHandler::new(&self.nodes.cluster, self.nodes.clone(), marks, drain)
+        let handler = NodeHandler::new(&self.nodes.cluster, self.nodes.clone(), marks, drain);
+        match self.load_balancers.clone() {
+            Some((source, timeout)) => handler.load_balancers(source, timeout),
+            None => handler,
+        }
     }
 
     /// Raises a spot notice if given a deadline, and cancels the drill's event at `end`.

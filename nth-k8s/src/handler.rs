@@ -3,7 +3,7 @@
 use crate::{
     Cluster, DrainSettings, Error, MarkSettings, NodeJournal, Nodes, OnStopped, Stage, Stages,
     api::Priority,
-    drain::{Drain, Drainer, until},
+    drain::{Drain, Drainer, LoadBalancers, until},
     lock,
     marks::{MarkedNode, Reconciler, is_powered_off},
     model::Node,
@@ -11,10 +11,13 @@ use crate::{
 };
 use async_trait::async_trait;
 use nth_core::{
-    Action, BoxError, EventRecord, Handler, InterruptionEvent, Job, Journal, Outcome, Step, Undo,
-    Work,
+    Action, BoxError, EventRecord, Handler, InterruptionEvent, Job, Journal, Outcome, Step,
+    TargetHealth, Undo, Work,
 };
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 use tokio::time::sleep;
 
 /// After this a launch action goes back to its source, which checks that the instance still exists.
@@ -45,9 +48,24 @@ impl NodeHandler {
         self
     }
 
+    /// Makes drains wait for load balancers. A pod that moves with care is evicted once its
+    /// replacement's target is healthy, and a drain ends once the node's targets are unused, or
+    /// after `timeout`. The exclusion label then goes on when no Service depends on the node.
+    pub fn load_balancers(self, source: Arc<dyn TargetHealth>, timeout: Duration) -> Self {
+        let cluster = &self.nodes.cluster;
+        if !cluster.is_dry_run() {
+            let start = || LoadBalancers::new(cluster, &self.nodes, source, timeout).into();
+            self.drainer.load_balancers.get_or_init(start);
+            (self.reconciler.defers_exclusion).store(true, Ordering::Relaxed);
+        }
+        self
+    }
+
     /// The journal for the engine that runs this handler.
     pub fn journal(&self) -> NodeJournal {
-        NodeJournal::new(self.reconciler.clone())
+        let mut journal = NodeJournal::new(self.reconciler.clone());
+        journal.reservations = self.drainer.reservations.clone();
+        journal
     }
 
     async fn find(&self, event: &InterruptionEvent) -> Result<Option<Arc<Node>>, Error> {
@@ -68,7 +86,9 @@ impl NodeHandler {
         let job = &mut job;
         for slot in &self.stages.0 {
             let is_configured = match slot {
+                Slot::Room => self.drainer.reservations.is_some(),
                 Slot::Volumes => self.drainer.settings.volume_detach_timeout.is_some(),
+                Slot::LoadBalancers => self.drainer.load_balancers.get().is_some(),
                 Slot::OutOfService => self.reconciler.settings.out_of_service,
                 _ => true,
             };
@@ -78,8 +98,16 @@ impl NodeHandler {
             job.report(Step::Stage(slot.name().into()));
             let ended = match slot {
                 Slot::Mark => self.mark(node, &job.work(), job).await?,
+                Slot::Room => {
+                    drain.ask_for_room(self.stages.delay_evictions(), job).await;
+                    None
+                }
                 Slot::Evict => drain.evict(job).await?,
                 Slot::Volumes => drain.await_volumes(job).await.map(|()| None)?,
+                Slot::LoadBalancers => {
+                    drain.await_load_balancers(job).await;
+                    None
+                }
                 Slot::LastLook => {
                     node.await_late_marks(&job.work()).await;
                     drain.look_again(job).await?
@@ -123,6 +151,26 @@ impl NodeHandler {
             }
         }
         Ok(None)
+    }
+
+    /// Steers new pods away from the node and reserves room for its own, if its pool has a slot.
+    async fn prepare(&self, node: &MarkedNode, work: &Work, job: &Job) -> Result<Outcome, Error> {
+        let reservations = self.drainer.reservations.as_ref();
+        if let Some((reservations, event)) = reservations.zip(work.event())
+            && !reservations.take_slot(&node.node(), event, job).await
+        {
+            return Ok(Outcome::Done);
+        }
+        if let Some(outcome) = self.mark(node, work, job).await? {
+            return Ok(outcome);
+        }
+        self.drainer.leave_pods(&node.node(), job).await;
+        if let Some(reservations) = reservations {
+            reservations
+                .prepare(&node.node(), &self.drainer.settings, job)
+                .await?;
+        }
+        Ok(Outcome::Done)
     }
 
     fn deletes_node(&self, work: &Work) -> bool {
@@ -248,6 +296,14 @@ impl Handler for NodeHandler {
                 match self.delete_node(&node, &mut job).await? {
                     Some(outcome) => return Ok(outcome),
                     None => continue,
+                }
+            }
+            if work.action == Action::Prepare {
+                let view = job.fork();
+                tokio::select! {
+                    biased;
+                    () = job.changed() => continue,
+                    outcome = self.prepare(&node, &work, &view) => return Ok(outcome?),
                 }
             }
             if work.action == Action::Drain && !is_drained {

@@ -49,7 +49,7 @@ mod strategy;
 
 pub use api::{Cluster, ClusterSettings};
 pub use brake::UnschedulableBrake;
-pub use drain::DrainSettings;
+pub use drain::{DrainSettings, PlaceholderSettings};
 pub use drill::Drill;
 pub use election::Election;
 pub use error::Error;

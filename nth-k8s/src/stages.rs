@@ -23,23 +23,36 @@ pub trait Stage: Send + Sync {
 pub(crate) enum Slot {
     /// Cordon, taint and label. The marks are then kept on through every later stage.
     Mark,
+    /// Ask for room for the pods that will wait.
+    Room,
     Evict,
     /// Wait for volumes to detach.
     Volumes,
+    /// Wait for targets to drain.
+    LoadBalancers,
     /// Evict what has landed since.
     LastLook,
     OutOfService,
     Custom(Arc<dyn Stage>),
 }
 
-/// The stages of a drain: `mark`, `evict`, `volumes`, `last-look` and `out-of-service`, and your own.
+/// The stages of a drain: `mark`, `room`, `evict`, `volumes`, `load-balancers`, `last-look` and
+/// `out-of-service`, and your own.
 #[derive(Clone)]
 pub struct Stages(pub(crate) Vec<Slot>);
 
 impl Default for Stages {
     fn default() -> Self {
-        use Slot::{Evict, LastLook, Mark, OutOfService, Volumes};
-        Self(vec![Mark, Evict, Volumes, LastLook, OutOfService])
+        use Slot::{Evict, LastLook, LoadBalancers, Mark, OutOfService, Room, Volumes};
+        Self(vec![
+            Mark,
+            Room,
+            Evict,
+            Volumes,
+            LoadBalancers,
+            LastLook,
+            OutOfService,
+        ])
     }
 }
 
@@ -62,6 +75,15 @@ impl Stages {
         self.0.iter().map(Slot::name).collect()
     }
 
+    /// Whether a stage of the program's own keeps every pod waiting.
+    pub(crate) fn delay_evictions(&self) -> bool {
+        let mut earlier = self
+            .0
+            .iter()
+            .take_while(|slot| !matches!(slot, Slot::Evict));
+        earlier.any(|slot| matches!(slot, Slot::Custom(_)))
+    }
+
     fn insert(mut self, stage: impl Stage + 'static, before: impl Fn(&Slot) -> bool) -> Self {
         let position = self.0.iter().position(before).unwrap_or(self.0.len());
         self.0.insert(position, Slot::Custom(Arc::new(stage)));
@@ -73,8 +95,10 @@ impl Slot {
     pub fn name(&self) -> &str {
         match self {
             Self::Mark => "mark",
+            Self::Room => "room",
             Self::Evict => "evict",
             Self::Volumes => "volumes",
+            Self::LoadBalancers => "load-balancers",
             Self::LastLook => "last-look",
             Self::OutOfService => "out-of-service",
             Self::Custom(stage) => stage.name(),

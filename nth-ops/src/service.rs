@@ -28,6 +28,7 @@ impl Service {
         mode: Mode,
         cluster: &Cluster,
     ) -> Result<Self, BoxError> {
+        flags.check_capacity()?;
         let log = ProgressLog::new(&flags.logs, flags.drain.dry_run);
         let metrics = flags.servers.start(&engine.health_registry(), cluster)?;
         let mut service = Self {

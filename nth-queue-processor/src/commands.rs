@@ -11,10 +11,11 @@ use nth_ops::{
     },
     flags::Mode,
 };
-use std::process::ExitCode;
+use nth_sqs::{Aws, TargetGroups};
+use std::{process::ExitCode, sync::Arc};
 
 pub async fn run(command: &Command, settings: &Settings) -> Result<ExitCode, BoxError> {
-    let context = Context::new(
+    let mut context = Context::new(
         &settings.common,
         settings.policy(),
         Mode::Queue,
@@ -23,7 +24,11 @@ pub async fn run(command: &Command, settings: &Settings) -> Result<ExitCode, Box
     match command {
         Command::Doctor(args) => {
             let mut setup = nth_sqs::doctor::Setup::default();
-            setup.drain_time = settings.common.drain_time();
+            let targets_drain = settings.load_balancers.timeout();
+            setup.drain_time =
+                (settings.common.drain_time()).saturating_add(targets_drain.unwrap_or_default());
+            setup.waits_for_load_balancers = targets_drain.is_some();
+            setup.reserves_capacity = settings.common.capacity.reserve_capacity;
             setup.polled_hook = (settings.polls.lifecycle_hook_name.clone())
                 .filter(|_| settings.polls.poll_lifecycle_state);
             setup.borrowed_credentials = args.service_account.is_some();
@@ -40,7 +45,13 @@ pub async fn run(command: &Command, settings: &Settings) -> Result<ExitCode, Box
             .await
         }
         Command::Plan(args) => plan::run(args, &context).await,
-        Command::Drill(args) => drill::run(args, &context).await,
+        Command::Drill(args) => {
+            if let Some(timeout) = settings.load_balancers.timeout() {
+                let aws = Aws::connect(settings.aws(), &Health::default()).await?;
+                context.load_balancers = Some((Arc::new(TargetGroups::new(&aws)), timeout));
+            }
+            drill::run(args, &context).await
+        }
     }
 }
 
@@ -70,6 +81,14 @@ fn needs(settings: &Settings) -> Vec<Need> {
             Permission::new("delete", "nodes"),
             "a stopped instance's node stays",
         ));
+    }
+    if settings.load_balancers.wait_for_load_balancers {
+        for resource in ["services", "targetgroupbindings.elbv2.k8s.aws"] {
+            needs.extend(["list", "watch"].map(|verb| {
+                let without = "pods leave before their replacements' targets are healthy";
+                Need::required(Permission::new(verb, resource), without)
+            }));
+        }
     }
     let election = &settings.election;
     if let (true, Some(namespace)) = (

@@ -9,6 +9,7 @@ use nth_ops::{
 };
 use nth_sqs::{
     Aws, InstanceStatusMonitor, LifecycleStateMonitor, QueueMonitor, SpotRequestMonitor,
+    TargetGroups,
 };
 use std::{process::ExitCode, sync::Arc};
 
@@ -47,9 +48,12 @@ async fn run(parsed: Parsed<Settings>, stages: Stages) -> Result<ExitCode, BoxEr
     let aws = Aws::connect(settings.aws(), &health).await?;
     let aws = aws.with_nodes(Arc::new(nodes.clone()));
     let on_stopped = settings.instances.on_instance_stopped;
-    let handler = common
+    let mut handler = common
         .handler(&cluster, nodes.clone(), on_stopped)
         .stages(stages);
+    if let Some(timeout) = settings.load_balancers.timeout() {
+        handler = handler.load_balancers(Arc::new(TargetGroups::new(&aws)), timeout);
+    }
     let journal = Arc::new(handler.journal());
     let engine = common
         .engine_for(handler, settings.policy(), &cluster, health.clone())

@@ -22,6 +22,7 @@ pub(crate) struct Shared {
     pub sqs: aws_sdk_sqs::Client,
     pub ec2: aws_sdk_ec2::Client,
     pub autoscaling: aws_sdk_autoscaling::Client,
+    pub load_balancing: aws_sdk_elasticloadbalancingv2::Client,
     pub instances: Instances,
     pub hooks: Arc<Hooks>,
 }
@@ -86,11 +87,13 @@ impl Aws {
         let mut sqs = aws_sdk_sqs::config::Builder::from(&config);
         let mut ec2 = aws_sdk_ec2::config::Builder::from(&config);
         let mut autoscaling = aws_sdk_autoscaling::config::Builder::from(&config);
+        let mut load_balancing = aws_sdk_elasticloadbalancingv2::config::Builder::from(&config);
         // Set on each client, so that it beats the SDK's own variables and leaves STS calls alone.
         if let Some(endpoint) = &settings.endpoint {
             sqs = sqs.endpoint_url(endpoint);
             ec2 = ec2.endpoint_url(endpoint);
             autoscaling = autoscaling.endpoint_url(endpoint);
+            load_balancing = load_balancing.endpoint_url(endpoint);
         }
         let ec2 = aws_sdk_ec2::Client::from_conf(ec2.build());
         let autoscaling = aws_sdk_autoscaling::Client::from_conf(autoscaling.build());
@@ -107,6 +110,9 @@ impl Aws {
                 health.source("AUTOSCALING_API"),
             )),
             sqs: aws_sdk_sqs::Client::from_conf(sqs.build()),
+            load_balancing: aws_sdk_elasticloadbalancingv2::Client::from_conf(
+                load_balancing.build(),
+            ),
             health: health.clone(),
             settings,
             ec2,

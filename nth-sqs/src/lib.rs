@@ -5,6 +5,7 @@
 //!   completes the lifecycle hook, if there is one, and deletes the message.
 //! - [`SpotRequestMonitor`], [`LifecycleStateMonitor`] and [`InstanceStatusMonitor`] poll, and
 //!   need no message.
+//! - [`TargetGroups`] tells a drain how its load balancers see a pod or an instance.
 //!
 //! ```no_run
 //! # async fn example(engine: nth_core::Engine, health: nth_core::Health) -> Result<(), nth_sqs::Error> {
@@ -22,6 +23,7 @@ mod allowance;
 mod aws;
 pub mod doctor;
 mod error;
+mod groups;
 mod hooks;
 mod http;
 mod in_flight;
@@ -35,6 +37,7 @@ mod receipt;
 mod screening;
 mod settings;
 mod tagged;
+mod target_groups;
 
 pub use aws::Aws;
 pub use error::Error;
@@ -42,6 +45,7 @@ pub use hooks::TerminateHook;
 pub use polls::{InstanceStatusMonitor, LifecycleStateMonitor, SpotRequestMonitor};
 pub use queue::QueueMonitor;
 pub use settings::{InvalidTag, ManagedTag, Settings};
+pub use target_groups::TargetGroups;
 
 use nth_core::{Backoff, Timestamp};
 use std::time::Duration;

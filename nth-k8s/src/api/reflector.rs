@@ -25,6 +25,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 /// How soon a permission that was refused is tried again.
 const RETRY_REFUSED: Duration = Duration::from_secs(600);
+/// How soon a custom resource that is not installed is looked for again.
+const RETRY_MISSING: Duration = Duration::from_secs(30);
 /// The server ends each watch after this, which bounds how long a dead connection can pass for a quiet one.
 const WATCH_SECONDS: u32 = 60;
 const WATCH_TIMEOUT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 10);
@@ -110,6 +112,8 @@ async fn keep_current<T: Watchable>(cluster: Cluster, list: ListCall, store: Arc
             // A server that has just restarted refuses everyone until it has read its roles.
             backoff.reset();
             sleep(Duration::from_secs(2)).await;
+        } else if error.code() == Some(404) && backoff.failures() > 2 {
+            sleep(RETRY_MISSING).await;
         } else {
             tracing::debug!(error = nth_core::error_chain(&error), "Watch interrupted");
             sleep(backoff.next_delay()).await;

@@ -1,7 +1,7 @@
 //! What all of a process's drains share.
 
 use super::{
-    DrainSettings,
+    DrainSettings, LoadBalancers, Reservations,
     budget_queue::BudgetQueues,
     draining::Draining,
     owner::Owner,
@@ -18,7 +18,10 @@ use crate::{
 };
 use jiff::Timestamp;
 use nth_core::{Job, Step, error_chain};
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 use tokio::{sync::Semaphore, time::timeout};
 
 /// With [`VETO_PAUSE`](super::request::VETO_PAUSE), this allows 20 refusals a second.
@@ -43,6 +46,9 @@ pub(crate) struct Drainer {
     pub(super) withdrawals: Semaphore,
     pub workloads: Arc<WorkloadWatches>,
     pub(super) draining: Arc<Draining>,
+    /// A dry run has neither, since no pod leaves in one.
+    pub reservations: Option<Arc<Reservations>>,
+    pub load_balancers: OnceLock<Arc<LoadBalancers>>,
 }
 
 impl Drainer {
@@ -70,6 +76,10 @@ impl Drainer {
         let pods = Arc::new(PodWatches::new(cluster, !nodes.is_named()));
         Self {
             workloads: WorkloadWatches::new(pods.clone(), deployments, settings.strategy),
+            reservations: (settings.placeholders.clone())
+                .filter(|_| !cluster.is_dry_run())
+                .map(|placeholders| Reservations::new(pods.clone(), placeholders)),
+            load_balancers: OnceLock::new(),
             is_guard: false,
             withdrawals: Semaphore::new(Semaphore::MAX_PERMITS),
             cluster: cluster.clone(),

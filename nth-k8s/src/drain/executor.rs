@@ -6,9 +6,11 @@ use super::{
     departures::Departures,
     drainer::pods_found,
     draining,
+    load_balancers::NodeTargets,
     overdue::{Overdue, until},
-    planner::{DrainingNode, Fate, PodDecision, Situation, needs_workload, plan},
+    planner::{DrainingNode, Fate, PodDecision, Situation, fixed_fate, needs_workload, plan},
     request::{Request, RequestUpdate},
+    room::RoomRequests,
     volumes,
     workload::Workload,
     workload_watch::WorkloadWatch,
@@ -25,7 +27,7 @@ use nth_core::{Action, Blocker, Job, Outcome, PodExit, Step, Work};
 use std::{collections::HashMap, sync::Arc, time::Duration};
 use tokio::{
     sync::{mpsc, watch},
-    time::{Instant, sleep_until, timeout},
+    time::{Instant, sleep_until},
 };
 use tokio_util::task::AbortOnDropHandle;
 
@@ -63,6 +65,8 @@ pub(crate) struct Drain {
     plan_at: Option<Instant>,
     taint_check_at: Instant,
     overdue: Overdue,
+    room: Option<RoomRequests>,
+    targets: Option<NodeTargets>,
 }
 
 impl Drain {
@@ -72,6 +76,9 @@ impl Drain {
         Self {
             watcher: drainer.pods.on(&node.name, Priority::by(work.deadline)),
             overdue: Overdue::new(&drainer),
+            room: drainer.reservations.clone().map(RoomRequests::new),
+            targets: (drainer.load_balancers.get())
+                .map(|shared| NodeTargets::new(shared.clone(), target.clone(), work)),
             drainer,
             node,
             cordoned: target.marked_at(work).unwrap_or_else(Timestamp::now),
@@ -93,12 +100,39 @@ impl Drain {
         }
     }
 
+    /// Asks for room for the pods that are sure to wait, which with `all_wait` is each one.
+    /// The evictions ask for those that turn out to.
+    pub async fn ask_for_room(&mut self, all_wait: bool, job: &Job) {
+        // The evictions meet a failure again, and deal with it.
+        let Ok(pods) = self.watcher.next().await else {
+            return;
+        };
+        let (settings, hands_over) = (&self.drainer.settings, !self.drainer.nodes.is_named());
+        let all_wait = all_wait || !settings.delay.is_zero();
+        let waits = |pod: &&Arc<Pod>| {
+            (all_wait || pod.let_finish || pod.is_replaced_once_gone())
+                && fixed_fate(pod, settings, hands_over, false).is_none()
+        };
+        if let Some(room) = &mut self.room {
+            room.ask(
+                pods.items.iter().filter(waits),
+                &self.node,
+                self.deadline,
+                job,
+            );
+        }
+        self.see(pods);
+    }
+
     /// Evicts until no pod is left that should leave. Gives an outcome if the node dies first.
     pub async fn evict(&mut self, job: &mut Job) -> Result<Option<Outcome>, Error> {
         let mut work = drain_work(job).await;
         self.node = self.target.node();
         self.cordoned = self.target.marked_at(&work).unwrap_or(self.cordoned);
         self.set_deadline(&work);
+        if let Some(targets) = &mut self.targets {
+            targets.look_up(&work).await;
+        }
         loop {
             // A newcomer may mean that the cordon is gone, or that another instance has the name.
             if std::mem::take(&mut self.arrivals.unchecked)
@@ -140,6 +174,7 @@ impl Drain {
                     Err(error) => return Err(error),
                 },
                 () = any_change(&mut self.workload_watches) => {}
+                () = news_of(&mut self.targets) => {}
                 () = sleep_until(wake_at) => {}
             }
             if self.report_at.is_some_and(|at| at <= Instant::now()) {
@@ -241,7 +276,20 @@ impl Drain {
             .filter_map(|(key, (_, state))| Some((key.clone(), state.borrow_and_update().clone()?)))
             .collect();
         let replicas = workloads.values().flat_map(|workload| &workload.pods);
-        let plan = plan(&Situation {
+        let hands_over = !drainer.nodes.is_named();
+        let traffic = self.targets.as_mut().map(|targets| {
+            let leaves = |pod: &Pod| {
+                let fate = fixed_fate(pod, &drainer.settings, hands_over, false);
+                matches!(fate, None | Some(Fate::Leaving))
+            };
+            targets.judge(
+                pods.iter().map(|pod| (&**pod, leaves(pod))),
+                &workloads,
+                job,
+            )
+        });
+        let situation = Situation {
+            traffic: &traffic.unwrap_or_default(),
             settings: &drainer.settings,
             pods,
             returning: &self.arrivals.returning,
@@ -251,14 +299,15 @@ impl Drain {
             knows_drains: !drainer.nodes.is_named()
                 || (self.other_drains.is_some() && drainer.draining.knows_others()),
             under_way: &under_way,
-            hands_over: !drainer.nodes.is_named(),
+            hands_over,
             hold_stage: None,
             is_tainted: self.node.has_cordon_taint(),
             unreachable_since: self.target.node().unreachable_since,
             now: Timestamp::now(),
             cordoned: self.cordoned,
             deadline: self.deadline,
-        });
+        };
+        let plan = plan(&situation);
         if !std::mem::replace(&mut self.announced, true) {
             job.report(pods_found(plan.iter().map(|decision| {
                 let is_protected =
@@ -287,6 +336,9 @@ impl Drain {
             }
             self.departures.list_is_fresh = true;
             return protection.map(|()| true);
+        }
+        if let Some(room) = &mut self.room {
+            room.follow(&plan, &situation, &self.node, job);
         }
         let takes_turns = plan.iter().any(|decision| decision.takes_turns);
         if takes_turns && drainer.nodes.is_named() && self.other_drains.is_none() {
@@ -344,39 +396,15 @@ impl Drain {
         Ok(())
     }
 
-    /// Waits for the volumes of the pods that have left to detach, but not past the deadline.
     pub async fn await_volumes(&mut self, job: &mut Job) -> Result<(), Error> {
-        let (began, drainer) = (Instant::now(), &self.drainer);
-        let limit = match drainer.settings.volume_detach_timeout {
-            // In a dry run no pod has left.
-            Some(limit) if !drainer.cluster.is_dry_run() => limit,
-            _ => return Ok(()),
-        };
         let staying = self.pods.as_ref().map_or(&[][..], |pods| &pods.items);
-        let detached =
-            volumes::detached(&drainer.cluster, &drainer.attachments, &self.node, staying);
-        let mut detached = std::pin::pin!(detached);
-        loop {
-            let left = limit.saturating_sub(began.elapsed());
-            let left = job
-                .work()
-                .deadline
-                .map_or(left, |deadline| left.min(until(deadline)));
-            tokio::select! {
-                () = job.changed() => {}
-                waited = timeout(left, &mut detached) => match waited {
-                    Ok(detached) => return detached,
-                    Err(_) => break,
-                },
-            }
+        volumes::await_detach(&self.drainer, &self.node, staying, job).await
+    }
+
+    pub async fn await_load_balancers(&mut self, job: &mut Job) {
+        if let Some(targets) = &mut self.targets {
+            targets.await_deregistration(job).await;
         }
-        let waited = began.elapsed().as_secs();
-        if waited > 0 {
-            job.report(Step::Note(format!(
-                "Volumes are still attached after {waited}s; going on"
-            )));
-        }
-        Ok(())
     }
 
     fn report_holdups(&mut self, job: &Job) {
@@ -420,6 +448,13 @@ async fn any_change(workload_watches: &mut HashMap<Arc<str>, WatchedWorkload>) {
         }
     }
     std::future::pending().await
+}
+
+async fn news_of(targets: &mut Option<NodeTargets>) {
+    match targets {
+        Some(targets) => targets.changed().await,
+        None => std::future::pending().await,
+    }
 }
 
 fn refuse_protected(node: &Node, plan: &[PodDecision]) -> Result<(), Error> {

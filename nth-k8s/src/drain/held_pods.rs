@@ -82,6 +82,7 @@ impl HeldPlanner<'_> {
             answers: self.answers,
             workloads: &key.zip(self.workload.clone()).into_iter().collect(),
             draining: &HashMap::new(),
+            traffic: &Default::default(),
             knows_drains: true,
             under_way: &self.under_way,
             hands_over: true,

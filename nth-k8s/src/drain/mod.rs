@@ -9,6 +9,7 @@ pub(crate) mod eviction;
 mod executor;
 pub(crate) mod held_pods;
 pub(crate) mod hold;
+mod load_balancers;
 pub(crate) mod neighbours;
 mod overdue;
 pub(crate) mod owner;
@@ -16,6 +17,7 @@ pub(crate) mod planner;
 mod pod_watches;
 pub(crate) mod release;
 mod request;
+mod room;
 mod settings;
 #[cfg(test)]
 mod simulation;
@@ -26,5 +28,8 @@ pub(crate) mod workload_watch;
 
 pub(crate) use drainer::Drainer;
 pub(crate) use executor::Drain;
+pub(crate) use load_balancers::LoadBalancers;
 pub(crate) use overdue::until;
+pub use room::PlaceholderSettings;
+pub(crate) use room::Reservations;
 pub use settings::DrainSettings;

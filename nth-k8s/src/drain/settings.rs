@@ -1,6 +1,6 @@
 //! What a drain is told to do.
 
-use crate::{Selector, Strategy, model::Pod};
+use crate::{PlaceholderSettings, Selector, Strategy, model::Pod};
 use std::time::Duration;
 
 /// Which pods a drain moves, and how.
@@ -44,6 +44,8 @@ pub struct DrainSettings {
     pub daemon_sets_last: bool,
     /// Wait this long at most for the volumes of the pods that left to detach. Default: no wait.
     pub volume_detach_timeout: Option<Duration>,
+    /// Ask an autoscaler for room on behalf of each pod that cannot leave yet. Default: no.
+    pub placeholders: Option<PlaceholderSettings>,
 }
 
 impl Default for DrainSettings {
@@ -66,6 +68,7 @@ impl Default for DrainSettings {
             critical_last: false,
             daemon_sets_last: false,
             volume_detach_timeout: None,
+            placeholders: None,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Claims, and the wait for a drained node's volumes to detach.
 
+use super::{Drainer, until};
 use crate::{
     Cluster, Error, Nodes,
     api::{Call, ListCall, Priority, Reflectors, RetryForbidden, Watcher},
@@ -7,8 +8,10 @@ use crate::{
     model::{Attachment, Node, Pod},
 };
 use kube::core::Request;
+use nth_core::{Job, Step};
 use serde::Deserialize;
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
+use tokio::time::{Instant, timeout};
 
 const NODE_POLL: Duration = Duration::from_secs(2);
 
@@ -16,7 +19,7 @@ const NODE_POLL: Duration = Duration::from_secs(2);
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct ClaimSpec {
     access_modes: Vec<String>,
-    volume_name: String,
+    pub volume_name: String,
 }
 
 #[derive(Deserialize)]
@@ -41,6 +44,48 @@ pub(crate) async fn claim(
     let call = Call::get("get persistentvolumeclaims", &Request::new(path), name);
     let claim = cluster.fetch::<Claim>(&call, Priority::Mark).await;
     Ok(found(claim)?.map(|claim| claim.spec))
+}
+
+/// Waits for the volumes of the pods that have left to detach, but not past the deadline.
+pub(super) async fn await_detach(
+    drainer: &Drainer,
+    node: &Node,
+    staying: &[Arc<Pod>],
+    job: &mut Job,
+) -> Result<(), Error> {
+    let began = Instant::now();
+    let limit = match drainer.settings.volume_detach_timeout {
+        // In a dry run no pod has left.
+        Some(limit) if !drainer.cluster.is_dry_run() => limit,
+        _ => return Ok(()),
+    };
+    let mut detached = pin!(detached(
+        &drainer.cluster,
+        &drainer.attachments,
+        node,
+        staying
+    ));
+    loop {
+        let left = limit.saturating_sub(began.elapsed());
+        let left = job
+            .work()
+            .deadline
+            .map_or(left, |deadline| left.min(until(deadline)));
+        tokio::select! {
+            () = job.changed() => {}
+            waited = timeout(left, &mut detached) => match waited {
+                Ok(detached) => return detached,
+                Err(_) => break,
+            },
+        }
+    }
+    let waited = began.elapsed().as_secs();
+    if waited > 0 {
+        job.report(Step::Note(format!(
+            "Volumes are still attached after {waited}s; going on"
+        )));
+    }
+    Ok(())
 }
 
 /// Waits until only the volumes of the pods that stay are attached to the node.

@@ -4,6 +4,9 @@
 //! exits at once loses requests. Setting the Ready condition to False removes the endpoint
 //! first. It changes no label, so budgets and network policies select the pod as before. The
 //! kubelet undoes it within 10 s, so no crash of ours leaves a pod out of service.
+//!
+//! The AWS Load Balancer Controller keeps a pod as a target for as long as ContainersReady is
+//! True. So where drains wait for load balancers, that condition is set too.
 
 use super::{
     eviction::{NO_UID, eviction},
@@ -29,6 +32,8 @@ pub(super) struct Withdrawal<'a> {
     pub pods: &'a PodWatches,
     /// How long the pod is out of its Services.
     pub delay: Duration,
+    /// Whether its ContainersReady condition is set too.
+    pub containers_too: bool,
     pub pod: &'a Pod,
     pub grace_seconds: Option<u32>,
     pub priority: Priority,
@@ -57,23 +62,28 @@ pub(super) async fn reinstate(
     pod: &Pod,
     priority: Priority,
 ) -> Result<(), Error> {
-    let call = set_ready(pod, true, &PatchParams::default());
+    let call = set_ready(pod, pod.containers_withdrawn, true, &PatchParams::default());
     match cluster.send(&call, priority).await {
         Err(error) if error.code() == Some(409) => Ok(()),
         other => other.map(drop),
     }
 }
 
-fn set_ready(pod: &Pod, ready: bool, params: &PatchParams) -> Call {
+fn set_ready(pod: &Pod, containers_too: bool, ready: bool, params: &PatchParams) -> Call {
     let mut metadata = json!({ "uid": pod.uid });
-    let condition = if ready {
+    if ready {
         metadata["resourceVersion"] = json!(pod.version.to_string());
-        json!({ "type": "Ready", "status": "True", "reason": null, "message": null })
-    } else {
-        let message = "Taken out of its Services, to be evicted";
-        json!({ "type": "Ready", "status": "False", "reason": WITHDRAWN, "message": message })
+    }
+    let condition = |kind: &str| match ready {
+        true => json!({ "type": kind, "status": "True", "reason": null, "message": null }),
+        false => {
+            let message = "Taken out of its Services, to be evicted";
+            json!({ "type": kind, "status": "False", "reason": WITHDRAWN, "message": message })
+        }
     };
-    let patch = json!({ "metadata": metadata, "status": { "conditions": [condition] } });
+    let mut conditions = vec![condition("Ready")];
+    conditions.extend(containers_too.then(|| condition("ContainersReady")));
+    let patch = json!({ "metadata": metadata, "status": { "conditions": conditions } });
     // A strategic patch merges the conditions by their type.
     let (pods, patch) = (pod.requests(), Patch::Strategic(patch));
     let request = pods.patch_subresource("status", &pod.name, params, &patch);
@@ -87,7 +97,12 @@ impl Withdrawal<'_> {
 
     /// Tries the patch as a dry run, so that no disruption is reserved in vain.
     pub async fn check(&self) -> Result<(), Error> {
-        let trial = set_ready(self.pod, false, &PatchParams::default().dry_run());
+        let trial = set_ready(
+            self.pod,
+            self.containers_too,
+            false,
+            &PatchParams::default().dry_run(),
+        );
         let ask = || self.cluster().send(&trial, self.priority);
         self.cluster()
             .insist(RetryForbidden::Once, ask)
@@ -129,7 +144,12 @@ impl Withdrawal<'_> {
         let mut rounds = 1..ROUNDS;
         loop {
             let is_last = services.is_empty() || rounds.next().is_none();
-            let withdraw = set_ready(self.pod, false, &PatchParams::default());
+            let withdraw = set_ready(
+                self.pod,
+                self.containers_too,
+                false,
+                &PatchParams::default(),
+            );
             let mut pod: Pod = self.cluster().fetch(&withdraw, self.priority).await?;
             let mut options = delete_params(&pod.uid, self.grace_seconds);
             if !is_last {

@@ -6,10 +6,10 @@ mod returns;
 use crate::{
     Error,
     api::Priority,
-    drain::release,
+    drain::{Reservations, release},
     lock,
     marks::{Draft, Reconciler},
-    record::DRILL_ID,
+    record::{DRILL_ID, Record},
 };
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -27,6 +27,7 @@ pub struct NodeJournal {
     booted_at: Option<Timestamp>,
     /// False where the settings for marks are not known.
     pub(crate) keeps_marks: bool,
+    pub(crate) reservations: Option<Arc<Reservations>>,
 }
 
 impl NodeJournal {
@@ -35,6 +36,7 @@ impl NodeJournal {
             reconciler,
             booted_at: None,
             keeps_marks: true,
+            reservations: None,
         }
     }
 
@@ -44,7 +46,16 @@ impl NodeJournal {
         self
     }
 
-    /// Gives back the pods that an earlier process released and that no drain will see to.
+    /// Whether an event in the record may still need its placeholders.
+    fn needs_room(&self, record: &Record) -> bool {
+        let mut holding = record.events.iter().filter(|entry| entry.holds_marks());
+        holding.any(|entry| {
+            let action = self.reconciler.action(&entry.event);
+            !matches!(action, Some(Action::Taint | Action::Cordon))
+        })
+    }
+
+    /// Sees to the pods that an earlier process released, and to its placeholders.
     async fn sweep(&self, began: Timestamp) -> Result<(), Error> {
         let nodes = &self.reconciler.nodes;
         let recorded = nodes.recorded(false).await?;
@@ -60,7 +71,15 @@ impl NodeJournal {
             let released = pod.released.as_ref();
             !draining.contains(&pod.node) && released.is_some_and(|release| release.at < began)
         })
-        .await
+        .await?;
+        let Some(reservations) = &self.reservations else {
+            return Ok(());
+        };
+        let kept: Vec<_> = (recorded.iter())
+            .filter(|node| self.needs_room(&self.reconciler.draft(node).record))
+            .cloned()
+            .collect();
+        (reservations.take_over(own_node.map(|node| &**node), &kept, began)).await
     }
 }
 
@@ -73,6 +92,7 @@ impl Journal for NodeJournal {
     async fn load(&self, sink: Sink) -> Result<(), BoxError> {
         let began = Timestamp::now();
         lock(&self.reconciler.memory).forget_facts();
+        self.reservations.iter().for_each(|it| it.forget());
         let mut recovery = Recovery::new(&self.reconciler, &sink, self.booted_at, self.keeps_marks);
         recovery.load().await;
         let sweeping = async {
@@ -170,6 +190,11 @@ impl Journal for NodeJournal {
         // A refusal is tried again too, but it must not keep the node cordoned meanwhile.
         if let Err(error @ Error::Unreachable { .. }) = pods_restored {
             return Err(error.into());
+        }
+        if let Some(reservations) = &self.reservations
+            && !self.needs_room(&rest.record)
+        {
+            reservations.cancel(&node).await?;
         }
         let mut unmarked = false;
         let change = |draft: &mut Draft| unmarked = end(draft);

@@ -3,11 +3,11 @@
 use super::{
     draft::{Draft, Mark},
     reconciler::{Reconciler, Written, is_denial},
-    settings::{is_powered_off, out_of_service},
+    settings::{exclusion, is_powered_off, out_of_service},
 };
 use crate::{Error, api::Priority, drain::until, lock, model::Node};
 use jiff::Timestamp;
-use nth_core::{Action, Job, Step, Work, error_chain};
+use nth_core::{Action, Backoff, Job, Step, Work, error_chain};
 use std::{
     collections::BTreeSet,
     sync::{Arc, Mutex},
@@ -179,12 +179,29 @@ impl MarkedNode {
             ));
             return Ok(());
         }
-        let add = |draft: &mut Draft| draft.add(&taint, false);
+        self.add(&taint, job).await
+    }
+
+    pub fn is_to_be_excluded(&self) -> bool {
+        self.reconciler.settings.exclude_from_load_balancers
+    }
+
+    /// Adds the label that takes it out of load balancers, and waits out any outage.
+    pub async fn exclude(&self, job: &Job) {
+        let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(3));
+        while let Err(error) = self.add(&exclusion(), job).await {
+            self.reconciler.nodes.cluster.note_failure(&error);
+            tokio::time::sleep(backoff.next_delay()).await;
+        }
+    }
+
+    async fn add(&self, mark: &Mark, job: &Job) -> Result<(), Error> {
+        let (node, add) = (self.node(), |draft: &mut Draft| draft.add(mark, false));
         match self.reconciler.edit(&node, Priority::Mark, add).await {
             Ok(Some(written)) => self.report(written, job),
             Ok(None) => {}
             Err(error) if is_denial(&error) => job.report(Step::MarkRefused {
-                mark: taint.name().to_owned(),
+                mark: mark.name().to_owned(),
                 reason: error_chain(&error),
             }),
             Err(error) => return Err(error),

@@ -3,7 +3,7 @@
 use super::{
     draft::{Draft, Mark},
     memory::Memory,
-    settings::MarkSettings,
+    settings::{MarkSettings, exclusion},
 };
 use crate::{
     Error, Nodes,
@@ -15,7 +15,10 @@ use crate::{
 use nth_core::{Action, Backoff, InterruptionEvent, Kind};
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 use tokio::sync::Notify;
@@ -26,6 +29,8 @@ const CONFLICT_RETRIES: u32 = 12;
 pub(crate) struct Reconciler {
     pub nodes: Nodes,
     pub settings: MarkSettings,
+    /// A drain puts the exclusion label on when that is safe, and not with the cordon.
+    pub defers_exclusion: AtomicBool,
     pub memory: Mutex<Memory>,
     /// Signals each write.
     pub written: Notify,
@@ -57,6 +62,7 @@ impl Reconciler {
         Self {
             nodes,
             settings,
+            defers_exclusion: AtomicBool::new(false),
             memory: Mutex::default(),
             written: Notify::new(),
             actions: Mutex::default(),
@@ -92,8 +98,12 @@ impl Reconciler {
         let events: Vec<_> = holding
             .filter_map(|entry| Some((entry, self.action(&entry.event)?)))
             .collect();
-        let mut marks =
-            (self.settings).wanted(&events, self.nodes.is_named(), draft.is_cordoned_by_other());
+        let excludes = match self.defers_exclusion.load(Ordering::Relaxed) {
+            true => draft.record.labels.contains(exclusion().name()),
+            false => self.settings.exclude_from_load_balancers,
+        };
+        let (on_node, by_other) = (self.nodes.is_named(), draft.is_cordoned_by_other());
+        let mut marks = self.settings.wanted(&events, on_node, by_other, excludes);
         let mut queued = (draft.record.events.iter()).filter(|it| it.holds_early_cordon());
         if !marks.contains(&Mark::Cordon)
             && queued.any(|entry| self.action(&entry.event) >= Some(Action::Cordon))

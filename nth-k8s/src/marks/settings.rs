@@ -73,6 +73,7 @@ impl MarkSettings {
         events: &[(&Entry, Action)],
         on_node: bool,
         cordoned_by_other: bool,
+        excludes: bool,
     ) -> Vec<Mark> {
         let mut marks = Vec::new();
         let strongest = events.iter().map(|(_, action)| *action).max();
@@ -81,11 +82,16 @@ impl MarkSettings {
         }
         for (entry, action) in events.iter().filter(|(_, action)| *action >= Action::Taint) {
             let event = &entry.event;
+            // Any other effect would move pods, or let the node's placeholders land on it.
+            let effect = match action {
+                Action::Prepare => TaintEffect::NoSchedule,
+                _ => self.taint_effect,
+            };
             if let Some(name) = self.taint_name(event, *action, on_node) {
                 marks.push(Mark::Taint(Taint {
                     key: format!("{PREFIX}{name}"),
                     value: label_value(&event.id),
-                    effect: self.taint_effect.as_str().to_owned(),
+                    effect: effect.as_str().to_owned(),
                     time_added: None,
                 }));
             }
@@ -105,8 +111,8 @@ impl MarkSettings {
                 marks.push(out_of_service());
             }
         }
-        if self.exclude_from_load_balancers && strongest == Some(Action::Drain) {
-            marks.push(Mark::Label(EXCLUDE_LABEL, EXCLUDE_VALUE.to_owned()));
+        if excludes && strongest == Some(Action::Drain) {
+            marks.push(exclusion());
         }
         marks
     }
@@ -127,13 +133,17 @@ impl MarkSettings {
             Kind::StateChange => ("state-change", false),
             _ => return None,
         };
-        (action == Action::Taint || (self.taint && with_setting)).then_some(name)
+        (action <= Action::Prepare || (self.taint && with_setting)).then_some(name)
     }
 }
 
 /// The queue gives an event one of these states only once EC2 has confirmed it.
 pub(crate) fn is_powered_off(event: &InterruptionEvent) -> bool {
     event.kind == Kind::StateChange && matches!(&*event.state, "stopped" | "terminated")
+}
+
+pub(super) fn exclusion() -> Mark {
+    Mark::Label(EXCLUDE_LABEL, EXCLUDE_VALUE.to_owned())
 }
 
 pub(super) fn out_of_service() -> Mark {

@@ -10,6 +10,7 @@ mod placement;
 mod pod;
 mod pod_json;
 mod release;
+mod service;
 
 pub(crate) use attachment::Attachment;
 pub(crate) use budget::Budget;
@@ -20,6 +21,7 @@ pub(crate) use node::{Node, Taint};
 pub(crate) use placement::Placement;
 pub(crate) use pod::{OwnerKind, Pod, PodPhase};
 pub(crate) use release::{RELEASED, Release, TEMPLATE_HASH, WITHDRAWN, released_labels};
+pub(crate) use service::{EVERY, Service, TargetGroupBinding};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, de::IgnoredAny};

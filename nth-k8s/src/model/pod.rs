@@ -4,11 +4,15 @@ use super::{Closures, Hold, Labels, Placement, Release};
 use crate::{
     Strategy,
     api::{Interner, Key, Watchable},
+    keys::PLACEHOLDER_LABEL,
 };
 use jiff::Timestamp;
 use nth_core::PodRef;
 use serde::Deserialize;
-use std::sync::{Arc, LazyLock};
+use std::{
+    net::IpAddr,
+    sync::{Arc, LazyLock},
+};
 
 static HELD_GROUP: LazyLock<Arc<str>> = LazyLock::new(|| Pod::HELD.into());
 
@@ -20,6 +24,8 @@ pub(crate) struct Pod {
     pub version: u64,
     /// Empty until it is scheduled.
     pub node: Arc<str>,
+    /// One of each family, at most.
+    pub addresses: [Option<IpAddr>; 2],
     pub labels: Labels,
     pub owner: OwnerKind,
     pub owner_name: Arc<str>,
@@ -55,6 +61,8 @@ pub(crate) struct Pod {
     pub ready_changed: i64,
     /// It is unready only because nth has taken it out of its Services.
     pub withdrawn: bool,
+    /// nth has set its ContainersReady condition too.
+    pub containers_withdrawn: bool,
     pub placement: Placement,
     /// It sets Argo CD's sync or compare options itself, and whether those forbid pruning.
     pub argo_options: Option<bool>,
@@ -109,6 +117,17 @@ impl Pod {
     /// The name of its controller, or of the one that it was released from.
     pub fn controller_name(&self) -> &str {
         (self.released.as_ref()).map_or(&self.owner_name, |release| &release.replica_set)
+    }
+
+    /// Whether its controller makes the next pod only once this one has gone, as a StatefulSet does.
+    pub fn is_replaced_once_gone(&self) -> bool {
+        const AT_ONCE: [&str; 3] = ["deployments", "replicasets", "ReplicationController"];
+        (self.workload_parts()).is_some_and(|(resource, _)| !AT_ONCE.contains(&resource))
+    }
+
+    /// Whether it only holds room for another pod.
+    pub fn is_placeholder(&self) -> bool {
+        self.labels.get(PLACEHOLDER_LABEL).is_some()
     }
 
     pub fn is_finished(&self) -> bool {

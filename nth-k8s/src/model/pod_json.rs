@@ -130,6 +130,14 @@ struct Status {
     start_time: Option<Timestamp>,
     phase: PodPhase,
     conditions: Vec<Condition>,
+    #[serde(rename = "podIPs")]
+    addresses: Vec<Address>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Address {
+    ip: String,
 }
 
 fn owner_kind(owner: &OwnerReference) -> OwnerKind {
@@ -222,6 +230,7 @@ impl<'de> Deserialize<'de> for Pod {
             uid: metadata.uid,
             version: metadata.resource_version.0,
             node: spec.node_name,
+            addresses: [0, 1].map(|index| status.addresses.get(index)?.ip.parse().ok()),
             labels: metadata.labels,
             phase: status.phase,
             ready: ready.is_some_and(|ready| ready.status == "True"),
@@ -229,6 +238,8 @@ impl<'de> Deserialize<'de> for Pod {
                 .unwrap_or(created)
                 .as_second(),
             withdrawn: ready.is_some_and(|it| it.status == "False" && it.reason == WITHDRAWN),
+            containers_withdrawn: (status.conditions.iter())
+                .any(|it| it.kind == "ContainersReady" && it.reason == WITHDRAWN),
             deletion: metadata.deletion_timestamp,
             grace_seconds: grace.unwrap_or(DEFAULT_GRACE_SECONDS),
             has_finalizer: !metadata.finalizers.is_empty(),

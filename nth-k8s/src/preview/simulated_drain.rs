@@ -172,6 +172,7 @@ impl<'a> SimulatedDrain<'a> {
             answers: &self.answers,
             workloads: &self.workloads,
             draining: &HashMap::from([(self.node.name.clone(), draining)]),
+            traffic: &Default::default(),
             knows_drains: true,
             under_way: &HashSet::new(),
             hands_over: self.hands_over,

@@ -1,5 +1,6 @@
 //! The settings that both binaries have, and what is built from them.
 
+mod capacity;
 pub(crate) mod cluster;
 pub(crate) mod drain;
 mod drill;
@@ -30,6 +31,9 @@ pub struct CommonFlags {
     /// In what order pods leave, and what they wait for.
     #[command(flatten)]
     pub strategy: strategy::StrategyFlags,
+    /// How room is asked for on a full cluster.
+    #[command(flatten)]
+    pub capacity: capacity::CapacityFlags,
     /// What is done about each kind of event, and when.
     #[command(flatten)]
     pub policy: policy::PolicyFlags,
@@ -108,7 +112,19 @@ impl CommonFlags {
         drain.own_pod = self.cluster.pod_name.clone();
         drain.own_namespace = self.cluster.pod_namespace.clone();
         drain.use_apiserver_cache = self.cluster.use_apiserver_cache;
+        drain.placeholders = self.capacity.settings(drain.own_namespace.as_deref());
+        if let Some((placeholders, ttl)) = drain.placeholders.as_mut().zip(self.policy.ttl()) {
+            placeholders.prepared_for = ttl;
+        }
         drain
+    }
+
+    /// Refuses settings for placeholders that do not go together.
+    pub(crate) fn check_capacity(&self) -> Result<(), &'static str> {
+        (self.capacity).check(
+            self.cluster.pod_namespace.as_deref(),
+            self.policy.prepares(),
+        )
     }
 
     /// How long these settings expect a drain to take at most.

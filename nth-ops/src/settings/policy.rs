@@ -11,10 +11,13 @@ const KINDS: [(&str, Kind); 7] = [
     ("capacity-reservation", Kind::CapacityReservation),
     ("impaired", Kind::Impaired),
 ];
-const ACTIONS: [(&str, Action); 5] = [
+/// A prepared node costs money, so it is never prepared for good.
+const PREPARED_FOR: Duration = Duration::from_secs(30 * 60);
+const ACTIONS: [(&str, Action); 6] = [
     ("ignore", Action::Ignore),
     ("notify", Action::Notify),
     ("taint", Action::Taint),
+    ("prepare", Action::Prepare),
     ("cordon", Action::Cordon),
     ("drain", Action::Drain),
 ];
@@ -26,15 +29,15 @@ const ACTIONS: [(&str, Action); 5] = [
 pub struct PolicyFlags {
     /// The action for each kind of event, as `rebalance=cordon,maintenance=drain`. Kinds: `spot`,
     /// `rebalance`, `maintenance`, `scale-in`, `state-change`, `capacity-reservation`, `impaired`.
-    /// Actions: `ignore`, `notify`, `taint`, `cordon`, `drain`. It beats the switches for single
-    /// kinds, and `--cordon-only` caps it.
+    /// Actions: `ignore`, `notify`, `taint`, `cordon`, `drain` and, for `rebalance`, `prepare`. It
+    /// beats the switches for single kinds, and `--cordon-only` caps it.
     #[arg(long, value_name = "PAIRS")]
     pub event_actions: Option<EventActions>,
     /// Act on maintenance this long before its window opens. Unset, as soon as it is announced.
     #[arg(long, value_parser = duration)]
     pub maintenance_lead_time: Option<Duration>,
     /// Undo the marks of a rebalance recommendation when no interruption has followed for this
-    /// long. Unset, they stay.
+    /// long. Unset, they stay, but for 30 minutes with `rebalance=prepare`.
     #[arg(long, value_parser = lifetime)]
     pub rebalance_ttl: Option<Duration>,
     /// Start no drain without a deadline while more pods than this have nowhere to go. Unset,
@@ -50,12 +53,21 @@ impl PolicyFlags {
         named.any(|(&named, &action)| named == kind && action != Action::Ignore)
     }
 
+    pub(super) fn prepares(&self) -> bool {
+        let mut named = self.event_actions.iter().flat_map(|it| it.0.values());
+        named.any(|action| *action == Action::Prepare)
+    }
+
+    pub(super) fn ttl(&self) -> Option<Duration> {
+        (self.rebalance_ttl).or(self.prepares().then_some(PREPARED_FOR))
+    }
+
     pub(super) fn apply(&self, policy: &mut Policy) {
         if let Some(actions) = &self.event_actions {
             policy.actions.extend(&actions.0);
         }
         policy.maintenance_lead_time = self.maintenance_lead_time;
-        policy.rebalance_ttl = self.rebalance_ttl;
+        policy.rebalance_ttl = self.ttl();
     }
 }
 
@@ -80,6 +92,9 @@ impl FromStr for EventActions {
                 .split_once('=')
                 .ok_or("expected kind=action pairs with commas between them")?;
             let (kind, action) = (one_of(&KINDS, name)?, one_of(&ACTIONS, action)?);
+            if action == Action::Prepare && kind != Kind::Rebalance {
+                return Err("prepare is an action for rebalance alone".into());
+            }
             if *actions.entry(kind).or_insert(action) != action {
                 return Err(format!("{} has two actions", name.trim()));
             }

@@ -78,7 +78,7 @@ fn describe(progress: &Progress) -> Option<String> {
         Progress::Started(_) => "Work started".into(),
         Progress::Step { step, .. } => match step {
             Step::Marked(Action::Cordon | Action::Drain) => "Node cordoned".into(),
-            Step::Marked(Action::Taint) => "Node tainted".into(),
+            Step::Marked(Action::Taint | Action::Prepare) => "Node tainted".into(),
             Step::MarkRefused { mark, reason } => format!("The cluster refused {mark}: {reason}"),
             Step::MarkedAgain { marks } => format!("Removed, and put back: {}", marks.join(", ")),
             Step::PodReleased(pod) => format!("Replacement requested for {pod}"),

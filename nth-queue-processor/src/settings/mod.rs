@@ -8,7 +8,7 @@ mod values;
 use nth_core::Policy;
 use nth_k8s::OnStopped;
 use nth_ops::{
-    flags::{OptionalDuration, http_url},
+    flags::{OptionalDuration, duration, http_url},
     settings::CommonFlags,
 };
 use nth_sqs::ManagedTag;
@@ -23,6 +23,8 @@ pub struct Settings {
     pub instances: InstanceFlags,
     #[command(flatten)]
     pub hooks: HookFlags,
+    #[command(flatten)]
+    pub load_balancers: LoadBalancerFlags,
     #[command(flatten)]
     pub polls: PollFlags,
     #[command(flatten)]
@@ -106,6 +108,26 @@ pub struct HookFlags {
     /// How long heartbeats go on, from 60 s to 48 h, and no less than their interval. -1 is 48 h.
     #[arg(long, default_value = "-1", value_parser = values::heartbeat_until)]
     pub heartbeat_until: OptionalDuration,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Load balancers")]
+pub struct LoadBalancerFlags {
+    /// Evict a pod only once its replacement's target is healthy, and end a drain only once the
+    /// node's targets are unused. The exclusion label then goes on when that is safe.
+    #[arg(long)]
+    pub wait_for_load_balancers: bool,
+    /// The longest wait for a drained node's targets. Keep it above your deregistration delay.
+    #[arg(long, default_value = "6m", value_parser = duration)]
+    pub load_balancer_timeout: Duration,
+}
+
+impl LoadBalancerFlags {
+    /// The timeout, if drains wait at all.
+    pub fn timeout(&self) -> Option<Duration> {
+        self.wait_for_load_balancers
+            .then_some(self.load_balancer_timeout)
+    }
 }
 
 #[derive(Debug, clap::Args)]

@@ -8,9 +8,9 @@ use std::{collections::BTreeSet, time::Duration};
 const TAGS: &str = "managed tag";
 const HOOKS: &str = "terminate hooks";
 
-/// Says that neither check can be made, for want of AWS or else of the nodes.
-pub fn skip(findings: &mut Findings, has_aws: bool) {
-    for check in [TAGS, HOOKS] {
+/// Says that neither check can be made, nor `more`, for want of AWS or else of the nodes.
+pub fn skip(findings: &mut Findings, has_aws: bool, more: Option<&str>) {
+    for check in [TAGS, HOOKS].into_iter().chain(more) {
         if has_aws {
             findings.unknown(
                 check,

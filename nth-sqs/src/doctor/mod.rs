@@ -1,7 +1,9 @@
-//! Checks the credentials, the queue, and the tags and lifecycle hooks of a cluster's instances.
+//! Checks the credentials, the queue, and the tags, groups and lifecycle hooks of a cluster's instances.
 
 mod access;
+mod capacity;
 mod instances;
+mod load_balancers;
 mod queue;
 
 use crate::Settings;
@@ -20,6 +22,10 @@ pub struct Setup {
     pub polled_hook: Option<String>,
     /// The credentials are an operator's, so their faults are not the handler's.
     pub borrowed_credentials: bool,
+    /// Drains ask an autoscaler for room, so the groups must be able to grow.
+    pub reserves_capacity: bool,
+    /// Drains read [`TargetGroups`](crate::TargetGroups).
+    pub waits_for_load_balancers: bool,
 }
 
 /// Makes every check. It changes nothing, and receives no message.
@@ -31,16 +37,26 @@ pub async fn check(findings: &mut Findings, settings: &Settings, setup: &Setup) 
     if settings.queue_url.is_some() {
         queue::check(findings, aws, settings, held).await;
     }
+    if setup.waits_for_load_balancers {
+        match aws {
+            Some(aws) => load_balancers::check(findings, aws, setup.borrowed_credentials).await,
+            None => access::without_aws(findings, load_balancers::CHECK),
+        }
+    }
     findings.unknown(
         "iam actions",
         "receiving or deleting a message, completing a hook, heartbeats and polls are not tried",
         "compare the role with docs/permissions.md, or run aws iam simulate-principal-policy",
     );
     let Some((aws, nodes)) = aws.zip(setup.nodes.as_ref()) else {
-        return instances::skip(findings, aws.is_some());
+        let more = setup.reserves_capacity.then_some(capacity::CHECK);
+        return instances::skip(findings, aws.is_some(), more);
     };
     if let Some(groups) = instances::check_tags(findings, aws, nodes, settings).await {
         let hook = setup.polled_hook.as_deref();
         instances::check_groups(findings, aws, &groups, settings, hook, held).await;
+    }
+    if setup.reserves_capacity {
+        capacity::check(findings, aws, nodes).await;
     }
 }

@@ -34,6 +34,8 @@ pub(super) const WAITS_FOR_TURN: Fate = Fate::Waits("another pod of its workload
 pub(super) const WAITS_FOR_REPLACEMENT: Fate = Fate::Waits("its replacement is not ready yet");
 pub(super) const WAITS_FOR_REPLICAS: Fate =
     Fate::Waits("other replicas of its workload are not ready");
+pub(super) const WAITS_FOR_TARGET: Fate =
+    Fate::Waits("a new replica's load balancer target is not healthy yet");
 
 /// One pod, with all that its move rests on.
 pub(super) struct Careful<'a> {
@@ -66,7 +68,10 @@ impl Careful<'_> {
         decision.takes_turns = has_replicas_elsewhere;
         let pace = self.pace(decision);
         if self.counts.surplus + pace <= 0 {
-            return WAITS_FOR_REPLICAS;
+            return match self.counts.registering {
+                0 => WAITS_FOR_REPLICAS,
+                _ => WAITS_FOR_TARGET,
+            };
         }
         let settled = after(self.situation.began(self.pod), SETTLE);
         // The surplus belongs to the released pods, whose replacements made it.
@@ -145,9 +150,11 @@ impl Careful<'_> {
             (self.workload.cannot_create && self.workload.desired > 1 && counts.missing > 0)
                 || counts.line.iter().any(was_given_back);
         let is_in_the_way = fills_quota || (is_stuck && pod.placement.repels_replicas);
-        // What else keeps a replacement off the nodes is unknown, and may be this pod too.
-        let is_paced = is_in_the_way
-            || (is_stuck && !counts.has_starting && self.is_half_time(release, decision));
+        // What else keeps a replacement off the nodes is unknown, and may be this pod too. But where
+        // room is asked for, there is an autoscaler, whose node may come until waiting ends.
+        let is_node_coming = counts.has_starting || self.situation.settings.placeholders.is_some();
+        let is_paced =
+            is_in_the_way || (is_stuck && !is_node_coming && self.is_half_time(release, decision));
         let short = match is_paced {
             true if is_in_the_way => self.pace(decision),
             _ => is_paced.into(),
@@ -161,6 +168,8 @@ impl Careful<'_> {
             let is_awaited = counts.newest_unavailable >= Some(release.at.as_second());
             return if has_place {
                 WAITS_FOR_TURN
+            } else if counts.registering > 0 {
+                WAITS_FOR_TARGET
             } else if is_awaited || counts.missing > 0 {
                 WAITS_FOR_REPLACEMENT
             } else {

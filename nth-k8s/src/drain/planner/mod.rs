@@ -12,7 +12,8 @@ mod tests;
 pub(crate) use careful::{SETTLE, STAYS_IN_SERVICE};
 pub(crate) use decision::{Fate, Move, PodDecision};
 pub(crate) use situation::{
-    Answers, DrainingNode, Situation, careful_leave_by, fixed_fate, grace_seconds, needs_workload,
+    Answers, DrainingNode, Situation, Traffic, careful_leave_by, fixed_fate, grace_seconds,
+    needs_workload,
 };
 pub(crate) use stuck::stuck_at;
 
@@ -106,6 +107,9 @@ impl Situation<'_> {
             // Only the eviction waits for lower ranks, so that a replacement can start meanwhile.
             Fate::Now(Move::Evict { .. }) if self.rank(pod) > first_rank => {
                 Fate::Waits("other pods leave before it")
+            }
+            Fate::Now(Move::Evict { .. }) if self.traffic.behind_node.contains(&pod.uid) => {
+                Fate::Waits("a load balancer still sends requests to its node")
             }
             Fate::Waits(_) if pod.withdrawn && !self.answers_on(pod).patch_refused => {
                 Fate::Now(Move::Reinstate)

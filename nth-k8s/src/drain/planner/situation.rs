@@ -37,6 +37,15 @@ pub(crate) struct DrainingNode {
     pub deadline: Option<Timestamp>,
 }
 
+/// What load balancers say of pods, by UID. Empty unless drains wait for them.
+#[derive(Debug, Default)]
+pub(crate) struct Traffic {
+    /// They are Ready, but their targets are not healthy yet.
+    pub registering: HashSet<Arc<str>>,
+    /// A load balancer reaches them through their node, and has yet to deregister that.
+    pub behind_node: HashSet<Arc<str>>,
+}
+
 /// Everything that a plan rests on. Maps are by pod UID, by [`Pod::workload`] or by node name.
 pub(crate) struct Situation<'a> {
     pub settings: &'a DrainSettings,
@@ -47,6 +56,7 @@ pub(crate) struct Situation<'a> {
     pub workloads: &'a HashMap<Arc<str>, Arc<Workload>>,
     /// At least those that hold the workloads' pods, this node too.
     pub draining: &'a HashMap<Arc<str>, DrainingNode>,
+    pub traffic: &'a Traffic,
     /// False while an agent has yet to read the other agents' drains.
     pub knows_drains: bool,
     /// The pods that this process is evicting, on any node.

@@ -2,13 +2,15 @@
 //!
 //! Every process works this out alike from the cluster, so agents agree without talking.
 
-use super::situation::{Situation, after, second};
+use super::situation::{Situation, after, before, careful_leave_by, grace_seconds, second};
 use crate::{Strategy, drain::workload::Workload, model::Pod};
 use jiff::Timestamp;
 use std::time::Duration;
 
 /// A replica that had been unready this long when the move began is not waited for.
 const BROKEN_AFTER: Duration = Duration::from_secs(600);
+/// What one pod's move takes besides its stop and its replacement's start.
+const MOVE_SLACK: Duration = Duration::from_secs(5);
 
 pub(super) struct ReplicaCounts<'a> {
     /// The serving pods that must leave, in the order in which they may.
@@ -21,13 +23,15 @@ pub(super) struct ReplicaCounts<'a> {
     pub missing: usize,
     /// The pods that are Ready, and wait for `minReadySeconds`.
     pub warming: usize,
+    /// The pods that are Ready, and wait for a load balancer.
+    pub registering: usize,
     /// When the newest pod that is not available was created, in Unix seconds.
     pub newest_unavailable: Option<i64>,
     pub oldest_unready: Option<i64>,
     /// A new pod has a node, and is not available yet.
     pub has_starting: bool,
     pub has_unschedulable: bool,
-    /// When `minReadySeconds` next lets a pod count.
+    /// When the clock next lets a pod count.
     pub changes_at: Option<Timestamp>,
 }
 
@@ -39,14 +43,23 @@ impl<'a> ReplicaCounts<'a> {
         // A pod whose node has lost power looks Ready for most of a minute more.
         let serving = (workload.pods.iter().map(|pod| &**pod))
             .filter(|pod| pod.is_serving() && !situation.has_lost_power(pod));
-        let (mut line, mut staying) = (Vec::new(), Vec::new());
+        let (mut line, mut others) = (Vec::new(), Vec::new());
         for pod in serving {
             match situation.order(pod) {
                 Some(order) => line.push((order, pod)),
-                None => staying.push(available_at(pod, workload)),
+                None => others.push(pod),
             }
         }
         line.sort_unstable_by_key(|(order, _)| *order);
+        let (mut staying, mut registering) = (Vec::new(), Vec::new());
+        for pod in others {
+            let awaited = situation.traffic.registering.contains(&pod.uid);
+            let ends = awaited.then(|| situation.target_wait_ends(pod, workload, &line));
+            match ends.filter(|ends| *ends > situation.now) {
+                Some(ends) => registering.push(ends),
+                None => staying.push(available_at(pod, workload)),
+            }
+        }
         let warming = || staying.iter().filter(|at| **at > situation.now);
         let available = line.len() + staying.len() - warming().count();
 
@@ -80,15 +93,18 @@ impl<'a> ReplicaCounts<'a> {
             surplus: available.cast_signed() - wanted.cast_signed(),
             missing: workload.desired.saturating_sub(workload.owned().count()),
             warming: warming().count(),
+            registering: registering.len(),
             newest_unavailable: (workload.owned())
                 .filter(|pod| !pod.is_serving() || available_at(pod, workload) > situation.now)
                 .map(|pod| pod.created)
                 .max(),
             oldest_unready: unready().map(|pod| pod.created).min(),
             has_starting: warming().next().is_some()
+                || !registering.is_empty()
                 || unready().any(|pod| !pod.node.is_empty() && !is_stale(pod)),
             has_unschedulable: unready().any(|pod| pod.node.is_empty() && pod.is_unschedulable),
-            changes_at: warming().min().copied(),
+            changes_at: (warming().chain(&registering).min().copied())
+                .filter(|at| *at < Timestamp::MAX),
             line: line.into_iter().map(|(_, pod)| pod).collect(),
         }
     }
@@ -126,6 +142,43 @@ impl Situation<'_> {
             Some(release) => release.deadline,
             None => self.draining.get(&pod.node)?.deadline,
         }
+    }
+
+    /// When a new pod counts although its target is not healthy. Under a budget the pods in line
+    /// leave one after another, and the last would lose power if each waited as long as it could.
+    fn target_wait_ends(
+        &self,
+        new: &Pod,
+        workload: &Workload,
+        line: &[(Order, &Pod)],
+    ) -> Timestamp {
+        let paced = || {
+            line.iter()
+                .map(|(_, pod)| *pod)
+                .filter(|pod| pod.released.is_none())
+        };
+        let doomed = paced().find_map(|pod| Some((pod, self.deadline_of(pod)?)));
+        let Some((next, deadline)) = doomed else {
+            return Timestamp::MAX;
+        };
+        let floor = workload.budget_floor(next, self.pods);
+        let at_once = workload.desired.saturating_sub(floor).max(1);
+        let later_rounds = (paced().count() - 1) / at_once;
+        if floor == 0 || later_rounds == 0 {
+            return Timestamp::MAX;
+        }
+        let grace = grace_seconds(next, self.settings);
+        let stop = if next.is_replaced_once_gone() {
+            grace
+        } else {
+            0
+        };
+        let start = u64::try_from(new.ready_changed - new.started).unwrap_or_default();
+        let round = Duration::from_secs(start + u64::from(stop)) + MOVE_SLACK;
+        before(
+            careful_leave_by(deadline, grace, self.settings),
+            round.saturating_mul(later_rounds.try_into().unwrap_or(u32::MAX)),
+        )
     }
 
     fn has_lost_power(&self, pod: &Pod) -> bool {

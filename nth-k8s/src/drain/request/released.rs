@@ -25,6 +25,7 @@ impl Request {
         let withdrawal = Withdrawal {
             pods: &drainer.pods,
             delay: drainer.settings.endpoint_removal_delay,
+            containers_too: drainer.load_balancers.get().is_some(),
             pod: &pod,
             grace_seconds: grace,
             priority: self.priority(),

@@ -149,6 +149,7 @@ impl Run<'_> {
                 answers: &self.memories[index].answers,
                 workloads: &workloads,
                 draining: &draining,
+                traffic: &Default::default(),
                 knows_drains: true,
                 under_way: &HashSet::new(),
                 hands_over: false,

@@ -111,6 +111,23 @@ pub(crate) fn actions(findings: &mut Findings, context: &Context<'_>) {
     }
 }
 
+/// Checks what placeholders need, if the settings call for any.
+pub(super) async fn capacity(
+    findings: &mut Findings,
+    context: &Context<'_>,
+    cluster: Option<&Cluster>,
+) {
+    let flags = &context.common.capacity;
+    if let Err(error) = context.common.check_capacity() {
+        let fix = "correct that setting: the handler does not start with it";
+        findings.failed("placeholders", error, fix);
+    }
+    if let Some(cluster) = cluster.filter(|_| flags.reserve_capacity) {
+        let class = &flags.placeholder_priority_class;
+        nth_k8s::doctor::check_priority_class(findings, cluster, class).await;
+    }
+}
+
 /// Checks the webhook's settings and tries its template. Nothing is posted.
 pub(crate) fn webhook(findings: &mut Findings, context: &Context<'_>) {
     let flags = &context.common.webhook;

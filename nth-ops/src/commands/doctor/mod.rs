@@ -37,6 +37,7 @@ pub async fn run(
     let account = args.service_account.as_ref();
     let cluster = checks::kubernetes(&mut findings, account, context, needs).await;
     more(&mut findings, cluster.as_ref()).await;
+    checks::capacity(&mut findings, context, cluster.as_ref()).await;
     checks::actions(&mut findings, context);
     checks::webhook(&mut findings, context);
     Ok(report::finish(&findings, args.output))

@@ -31,6 +31,7 @@ pub(super) fn needs(context: &Context<'_>) -> Vec<Need> {
     const COUNTED: &str = "pods are paced by how many of them are seen";
     const ADOPTED: &str = "such a controller may adopt a released pod";
     const ONE_BY_ONE: &str = "pods go one at a time even if a budget then strands the last";
+    const OWN_ZONE: &str = "room for a pod with a volume is reserved in the zone of its node";
     const NO_WAIT: &str = "the drain does not wait for volumes";
 
     let Context { common, policy, .. } = context;
@@ -43,6 +44,7 @@ pub(super) fn needs(context: &Context<'_>) -> Vec<Need> {
     let withdraws = replaces && !strategy.endpoint_removal_delay.is_zero();
     let detaches = drains && strategy.wait_for_volume_detach;
     let deletes = drains && strategy.on_deadline == OnDeadline::Delete;
+    let reserves = common.capacity.reserve_capacity;
     let emits = common.events.emit_kubernetes_events;
 
     let required = [
@@ -114,6 +116,8 @@ pub(super) fn needs(context: &Context<'_>) -> Vec<Need> {
             "a Job counts a pod that is deleted at the deadline as its own failure",
         ),
         (detaches, "watch", ATTACHMENTS, "attachments are polled"),
+        (reserves, "get", "persistentvolumeclaims", OWN_ZONE),
+        (reserves, "get", "persistentvolumes", OWN_ZONE),
     ];
     let mut needs: Vec<Need> = Vec::new();
     for (required, rows) in [(true, &required[..]), (false, &optional[..])] {
@@ -126,6 +130,17 @@ pub(super) fn needs(context: &Context<'_>) -> Vec<Need> {
                     required,
                 });
             }
+        }
+    }
+    if let Some(namespace) = common.cluster.pod_namespace.as_ref().filter(|_| reserves) {
+        const LEFT: &str = "placeholders stay until their time is up";
+        for (verb, without) in [
+            ("create", "no room is reserved"),
+            ("list", LEFT),
+            ("delete", LEFT),
+        ] {
+            let permission = Permission::new(verb, "jobs.batch").within(namespace, None);
+            needs.push(Need::required(permission, without));
         }
     }
     needs

@@ -70,6 +70,9 @@ pub async fn run(args: &Args, context: &Context<'_>) -> Result<ExitCode, BoxErro
         }
     }
 
+    if let Some((source, timeout)) = context.load_balancers.clone() {
+        drill = drill.load_balancers(source, timeout);
+    }
     let mut runner = Runner::new(&drill, context, args.output)?;
     let mut report = runner.blank_report();
     if args.restore || drill.is_recorded() {
@@ -106,6 +109,7 @@ fn check(drill: &Drill, context: &Context<'_>) -> Result<(), BoxError> {
         let node = drill.node();
         return Err(format!("{node} has a real interruption ({event}); drill another node").into());
     }
+    context.common.check_capacity()?;
     if context.policy.action(Kind::Spot) == Action::Ignore {
         return Err("these settings ignore spot notices, so there is nothing to rehearse".into());
     }

@@ -194,6 +194,10 @@ impl ProgressLog {
                 "Node successfully tainted",
                 "Node would have been tainted, but this is a dry run",
             ),
+            (_, Action::Prepare) if snapshot.marked >= Some(Action::Prepare) => self.wording(
+                "Node prepared: new pods avoid it, and its own stay",
+                "Node would have been prepared, but this is a dry run",
+            ),
             _ => "Node left as it is",
         };
         let took = snapshot.started.map(|started| at.duration_since(started));

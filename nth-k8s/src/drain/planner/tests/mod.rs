@@ -63,6 +63,7 @@ struct Case {
     no_deadline: bool,
     hands_over: bool,
     hold_stage: Option<HoldStage>,
+    traffic: Traffic,
 }
 
 impl Case {
@@ -98,6 +99,7 @@ impl Case {
             answers: &pods.iter().map(|pod| (pod.uid.clone(), answers)).collect(),
             workloads: &HashMap::from([("shop/deployments/web".into(), workload)]),
             draining: &draining,
+            traffic: &self.traffic,
             knows_drains: true,
             under_way: &HashSet::new(),
             hold_stage: self.hold_stage,

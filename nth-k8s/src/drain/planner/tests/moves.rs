@@ -302,3 +302,45 @@ fn a_pod_has_a_workload_under_any_controller_and_between_owners() {
         assert_eq!(&*parsed(metadata, json!({})).workload, expected, "{kind}");
     }
 }
+
+#[test]
+fn where_room_is_asked_for_replicas_wait_for_a_node_until_waiting_ends() {
+    let pending = vec![unschedulable("c"), unschedulable("d")];
+    let mut case = replacing(vec![released("a"), released("b")], pending, 2);
+    case.settings.placeholders = Some(crate::PlaceholderSettings::new("system", "nth"));
+    assert_eq!(case.fates(84), [WAITS_FOR_REPLACEMENT; 2]);
+    assert_eq!(case.fates(85), [EVICT; 2]);
+}
+
+#[test]
+fn a_replacement_counts_once_its_target_is_healthy() {
+    let mut case = replacing(vec![released("a")], vec![replacement("b", true)], 1);
+    case.traffic.registering.insert("b".into());
+    assert_eq!(case.fates(84), [WAITS_FOR_TARGET]);
+    assert_eq!(case.fates(85), [EVICT]);
+    case.traffic.registering.clear();
+    assert_eq!(case.fates(5), [EVICT]);
+    case.traffic.behind_node.insert("a".into());
+    assert!(matches!(case.fates(84)[..], [Fate::Waits(_)]));
+    assert_eq!(case.fates(85), [EVICT]);
+}
+
+#[test]
+fn the_wait_for_a_target_leaves_time_for_the_pods_that_a_budget_lets_go_later() {
+    let mut new = replacement("c", true);
+    (new.started, new.ready_changed) = (2, 22);
+    let mut case = replacing(vec![running("a"), running("b")], vec![new], 3);
+    case.settings.strategy = Strategy::Paced;
+    case.traffic.registering.insert("c".into());
+    assert_eq!(case.fates(84), [WAITS_FOR_TARGET; 2], "with no budget");
+    case.workload.neighbours = selecting_all(Role::Budget {
+        desired_healthy: 2,
+        expected: 3,
+    });
+    // Waiting ends at 85 s, and the replacement of a needs 20 s and 5 s to spare.
+    assert_eq!(case.fates(59), [WAITS_FOR_TARGET; 2]);
+    assert_eq!(case.fates(60), [EVICT, WAITS_FOR_TURN]);
+    case.here.remove(0);
+    case.elsewhere.push(replacement("d", true));
+    assert_eq!(case.fates(84), [WAITS_FOR_TARGET], "the last one serves on");
+}
