@@ -33,6 +33,16 @@ Parameters:
     Type: String
     Default: "false"
     AllowedValues: ["true", "false"]
+  WaitForLoadBalancers:
+    Description: Allow what WAIT_FOR_LOAD_BALANCERS needs.
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+  ReserveCapacity:
+    Description: Allow what doctor checks with RESERVE_CAPACITY.
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
 
 Conditions:
   WithLaunchHooks: !Equals [!Ref LaunchHooks, "true"]
@@ -40,6 +50,8 @@ Conditions:
   WithSpotRequests: !Equals [!Ref PollSpotRequests, "true"]
   WithLifecycleState: !Equals [!Ref PollLifecycleState, "true"]
   WithInstanceStatus: !Equals [!Ref PollInstanceStatus, "true"]
+  WithLoadBalancers: !Equals [!Ref WaitForLoadBalancers, "true"]
+  WithGroups: !Or [!Condition WithLoadBalancers, !Equals [!Ref ReserveCapacity, "true"]]
 
 Resources:
   Queue:
@@ -169,6 +181,8 @@ Resources:
               - !If [WithInstanceStatus, "ec2:DescribeInstanceStatus", "ec2:DescribeInstances"]
               - !If [WithSpotRequests, "ec2:DescribeSpotInstanceRequests", "ec2:DescribeInstances"]
               - !If [WithLifecycleState, "autoscaling:DescribeAutoScalingInstances", "ec2:DescribeInstances"]
+              - !If [WithGroups, "autoscaling:DescribeAutoScalingGroups", "ec2:DescribeInstances"]
+              - !If [WithLoadBalancers, "elasticloadbalancing:DescribeTargetHealth", "ec2:DescribeInstances"]
             Resource: "*"
 
 Outputs:

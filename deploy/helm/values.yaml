@@ -31,8 +31,8 @@ rbac:
   incumbent: true
   # Strategies to allow besides drainStrategy, for pods that choose one by annotation.
   extraStrategies: []
-  # replace-first and the eviction guard may patch pods, and `onDeadline: delete` their status. This
-  # policy confines them to the changes that nth makes, and needs Kubernetes 1.30.
+  # replace-first and the eviction guard may patch pods, `onDeadline: delete` their status, and
+  # reserveCapacity may create Jobs. Policies confine them to what nth does, and need Kubernetes 1.30.
   admissionPolicy: true
 
 ## Draining
@@ -75,6 +75,18 @@ eventActions: ""
 maintenanceLeadTime: ""
 rebalanceTTL: ""
 maxUnschedulablePods: ""
+
+## Room on a full cluster: see docs/full-cluster.md
+
+# Create a placeholder for each pod that cannot leave yet, so that an autoscaler adds its node.
+reserveCapacity: false
+# A PriorityClass with a value from -10 to -1. Empty: the chart creates one.
+placeholderPriorityClass: ""
+placeholderTimeout: ""
+# For each process and, through a ResourceQuota, for the cluster. Empty: 500.
+maxPlaceholders: ""
+# With rebalance=prepare, for each instance type and zone.
+maxPreparedNodes: ""
 
 ## Logs, metrics, Events and webhooks
 
@@ -211,6 +223,9 @@ heartbeatUntil: -1
 # The lifecycle hooks to complete, by name. Empty: all.
 managedHooks: []
 enableCapacityBlockDraining: false
+# Wait for ALB and NLB targets: see docs/full-cluster.md.
+waitForLoadBalancers: false
+loadBalancerTimeout: ""
 pollSpotRequests: false
 pollLifecycleState: false
 lifecycleHookName: ""

@@ -27,6 +27,14 @@ rules:
   - {group: "", resource: pods/status, verbs: [patch], when: ["ON_DEADLINE=delete", "!CORDON_ONLY"]}
   - {group: storage.k8s.io, resource: volumeattachments, verbs: [list, watch], when: [WAIT_FOR_VOLUME_DETACH, "!CORDON_ONLY"]}
   - {group: "", resource: persistentvolumeclaims, verbs: [get], when: [WAIT_FOR_VOLUME_DETACH, "!CORDON_ONLY"]}
+  - {group: "", resource: persistentvolumeclaims, verbs: [get], when: [RESERVE_CAPACITY]}
+  - {group: "", resource: persistentvolumes, verbs: [get], when: [RESERVE_CAPACITY]}
+  - {group: apps, resource: deployments, verbs: [get], when: [RESERVE_CAPACITY]}
+  - {group: apps, resource: replicasets, verbs: [get], when: [RESERVE_CAPACITY]}
+  - {group: apps, resource: statefulsets, verbs: [get], when: [RESERVE_CAPACITY]}
+  - {group: scheduling.k8s.io, resource: priorityclasses, verbs: [get], when: [RESERVE_CAPACITY]}
+  - {group: "", resource: services, verbs: [list, watch], when: [WAIT_FOR_LOAD_BALANCERS, ENABLE_SQS_TERMINATION_DRAINING]}
+  - {group: elbv2.k8s.aws, resource: targetgroupbindings, verbs: [list, watch], when: [WAIT_FOR_LOAD_BALANCERS, ENABLE_SQS_TERMINATION_DRAINING]}
   - {group: "", resource: nodes, verbs: [delete], when: ["ON_INSTANCE_STOPPED=delete-node", ENABLE_SQS_TERMINATION_DRAINING]}
   - {group: storage.k8s.io, resource: volumeattachments, verbs: [list, watch], when: ["ON_INSTANCE_STOPPED=delete-node", ENABLE_SQS_TERMINATION_DRAINING]}
   - {group: "", resource: nodes, verbs: [update], when: [incumbent]}

@@ -20,6 +20,11 @@ both:
   drainDaemonSetsLast: DRAIN_DAEMON_SETS_LAST
   waitForVolumeDetach: WAIT_FOR_VOLUME_DETACH
   volumeDetachTimeout: VOLUME_DETACH_TIMEOUT
+  reserveCapacity: RESERVE_CAPACITY
+  placeholderPriorityClass: PLACEHOLDER_PRIORITY_CLASS
+  placeholderTimeout: PLACEHOLDER_TIMEOUT
+  maxPlaceholders: MAX_PLACEHOLDERS
+  maxPreparedNodes: MAX_PREPARED_NODES
   eventActions: EVENT_ACTIONS
   maintenanceLeadTime: MAINTENANCE_LEAD_TIME
   rebalanceTTL: REBALANCE_TTL
@@ -78,6 +83,8 @@ queue:
   completeLifecycleActionDelaySeconds: COMPLETE_LIFECYCLE_ACTION_DELAY_SECONDS
   heartbeatInterval: HEARTBEAT_INTERVAL
   heartbeatUntil: HEARTBEAT_UNTIL
+  waitForLoadBalancers: WAIT_FOR_LOAD_BALANCERS
+  loadBalancerTimeout: LOAD_BALANCER_TIMEOUT
   pollSpotRequests: POLL_SPOT_REQUESTS
   pollLifecycleState: POLL_LIFECYCLE_STATE
   lifecycleHookName: LIFECYCLE_HOOK_NAME

@@ -13,6 +13,13 @@
 {{- if include "nth.elects" . }}
   {{- $_ := set $variables "LEADER_ELECT_LEASE_NAME" (dict "value" (.Values.leaderElectLeaseName | default (include "nth.fullname" .))) }}
 {{- end }}
+{{- if include "nth.reserves" . }}
+  {{- $_ := set $variables "PLACEHOLDER_IMAGE" (dict "value" (include "nth.image" .)) }}
+  {{- $_ = set $variables "PLACEHOLDER_PRIORITY_CLASS" (dict "value" (.Values.placeholderPriorityClass | default (include "nth.placeholderClass" .))) }}
+  {{- $secrets := list }}
+  {{- range .Values.image.pullSecrets }}{{ $secrets = append $secrets .name }}{{ end }}
+  {{- with $secrets }}{{ $_ = set $variables "PLACEHOLDER_PULL_SECRETS" (dict "value" (join "," .)) }}{{ end }}
+{{- end }}
 {{- if include "nth.hasProbes" . }}
   {{- $_ := set $variables "ENABLE_PROBES_SERVER" (dict "value" "true") }}
   {{- $_ = set $variables "PROBES_SERVER_PORT" (dict "value" (include "nth.text" .Values.probes.httpGet.port)) }}

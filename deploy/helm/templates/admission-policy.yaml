@@ -81,6 +81,10 @@ spec:
     - {name: oldReady, expression: "oldObject.status.?conditions.orValue([]).filter(c, c.type == 'Ready')"}
     - {name: conditions, expression: "object.status.?conditions.orValue([])"}
     - {name: oldConditions, expression: "oldObject.status.?conditions.orValue([])"}
+    # The Load Balancer Controller keeps a target until ContainersReady is False too.
+    - name: withdrawn
+      expression: >-
+        ['Ready']{{ if include "nth.may" (list . "watch" "targetgroupbindings") }} + (variables.isGuard ? [] : ['ContainersReady']){{ end }}
     # Before it deletes a pod at the deadline, nth sets the condition that an eviction would.
     - name: isDisruption
       expression: >-
@@ -123,7 +127,8 @@ spec:
           dyn(oldObject.status).all(key, key in object.status &&
             (key == 'conditions' || object.status[key] == oldObject.status[key])) &&
           (variables.isDisruption ||
-            variables.conditions.filter(c, c.type != 'Ready') == variables.oldConditions.filter(c, c.type != 'Ready')))
+            variables.conditions.filter(c, !(c.type in variables.withdrawn)) ==
+              variables.oldConditions.filter(c, !(c.type in variables.withdrawn))))
     - message: nth may only take a released pod out of service, or undo that
       reason: Forbidden
       expression: >-
