@@ -7,6 +7,7 @@ pub mod admission;
 pub mod assets;
 pub mod aws;
 pub mod bench;
+pub mod bindings;
 pub mod chaos;
 pub mod cluster;
 pub mod demo;

@@ -113,6 +113,80 @@ impl Moto {
         Ok(id.context("no instanceId")?.0.into())
     }
 
+    /// Puts an instance into a new Auto Scaling group that has a target group. Returns the latter's ARN.
+    pub async fn put_behind_load_balancer(&self, instance_id: &str, group: &str) -> Result<String> {
+        let call = async |service, version, action, fields: &[(&str, &str)]| {
+            let mut form = vec![("Version".to_owned(), version)];
+            form.extend(fields.iter().map(|(key, value)| (key.to_string(), *value)));
+            self.query(service, action, &form).await
+        };
+        let first = |xml: String, name| elements(&xml, name).into_iter().next().context(name);
+        let vpc = first(
+            call("ec2", "2016-11-15", "DescribeVpcs", &[]).await?,
+            "vpcId",
+        )?;
+        let fields = [
+            ("Name", group),
+            ("Protocol", "HTTP"),
+            ("Port", "80"),
+            ("VpcId", &vpc),
+        ];
+        let created = call(
+            "elasticloadbalancing",
+            "2015-12-01",
+            "CreateTargetGroup",
+            &fields,
+        );
+        let arn = first(created.await?, "TargetGroupArn")?;
+        let fields = [
+            ("LaunchConfigurationName", group),
+            ("ImageId", "ami-12345678"),
+            ("InstanceType", "m5.large"),
+        ];
+        call(
+            "autoscaling",
+            "2011-01-01",
+            "CreateLaunchConfiguration",
+            &fields,
+        )
+        .await?;
+        let fields = [
+            ("AutoScalingGroupName", group),
+            ("LaunchConfigurationName", group),
+            ("MinSize", "0"),
+            ("MaxSize", "1"),
+            ("DesiredCapacity", "0"),
+            ("AvailabilityZones.member.1", "us-east-1a"),
+            ("TargetGroupARNs.member.1", &arn),
+        ];
+        call(
+            "autoscaling",
+            "2011-01-01",
+            "CreateAutoScalingGroup",
+            &fields,
+        )
+        .await?;
+        let fields = [
+            ("AutoScalingGroupName", group),
+            ("InstanceIds.member.1", instance_id),
+        ];
+        call("autoscaling", "2011-01-01", "AttachInstances", &fields).await?;
+        Ok(arn)
+    }
+
+    /// Takes an instance out of a target group.
+    pub async fn deregister(&self, arn: &str, instance_id: &str) -> Result<()> {
+        let fields = [
+            ("Version", "2015-12-01"),
+            ("TargetGroupArn", arn),
+            ("Targets.member.1.Id", instance_id),
+        ];
+        let fields = fields.map(|(key, value)| (key.to_owned(), value));
+        self.query("elasticloadbalancing", "DeregisterTargets", &fields)
+            .await
+            .map(drop)
+    }
+
     /// Creates a CloudFormation stack, and returns its outputs by name.
     pub async fn create_stack(
         &self,

@@ -26,6 +26,8 @@ Usage: cargo xtask COMMAND
   test-nodes      Reclaim real nodes under HTTP load (needs containerd and more: docs/testing.md)
   bench [ARGS]    Measure a release build (`bench --help` lists the arguments)
   bench requests  Count failed requests on real nodes (`bench requests --help` lists the arguments)
+  bench full-cluster
+                  The same on a full cluster, behind a load balancer
   fuzz [SECONDS]  Fuzz the message, metadata and template readers, each that long (needs a C++ compiler)
   chaos [ARGS]    Run two queue processors under faults (`chaos --help` lists the arguments)
   simulate [ARGS] Run the engine on virtual time with faults (--seeds N, or --replay SEED)
@@ -46,7 +48,9 @@ fn main() -> ExitCode {
         ["test", args @ ..] => test(args),
         ["test-moto"] => test(&["--test", "e2e", "queue::moto::", "--", "--ignored"]),
         ["test-nodes", args @ ..] => nodes(Profile::Dev, "test", args),
-        ["bench", "requests", args @ ..] => nodes(Profile::Release, "requests", args),
+        ["bench", task @ ("requests" | "full-cluster"), args @ ..] => {
+            nodes(Profile::Release, task, args)
+        }
         ["bench", args @ ..] => bench(args),
         ["fuzz", args @ ..] => fuzz::run(args),
         ["chaos", args @ ..] => chaos(args),

@@ -232,6 +232,7 @@ pub(super) fn call(state: &mut State, operation: &str, form: &Form) -> Result<St
     let at = Instant::now();
     match operation {
         "DescribeAutoScalingInstances" => return describe_instances(state, form),
+        "DescribeAutoScalingGroups" => return super::load_balancing::describe_groups(state, form),
         "DescribeLifecycleHooks" => return describe_hooks(&state.actions, form),
         "RecordLifecycleActionHeartbeat" => {
             let opened = state.actions.waiting(form)?;

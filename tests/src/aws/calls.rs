@@ -28,10 +28,12 @@ impl Policy {
     /// [`Policy::incumbent`], and all that optional features need.
     pub fn full() -> Self {
         Self::incumbent()
+            .allow("autoscaling:DescribeAutoScalingGroups")
             .allow("autoscaling:DescribeLifecycleHooks")
             .allow("autoscaling:RecordLifecycleActionHeartbeat")
             .allow("ec2:DescribeInstanceStatus")
             .allow("ec2:DescribeSpotInstanceRequests")
+            .allow("elasticloadbalancing:DescribeTargetHealth")
             .allow("sqs:ChangeMessageVisibility")
             .allow("sqs:GetQueueAttributes")
     }

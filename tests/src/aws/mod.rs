@@ -1,10 +1,11 @@
-//! An emulator of SQS, EC2 and Auto Scaling, on one loopback endpoint.
+//! An emulator of SQS, EC2, Auto Scaling and target health, on one loopback endpoint.
 //!
 //! It has one queue. Requests are checked against a [`Policy`], but signatures are not.
 
 mod autoscaling;
 mod calls;
 mod ec2;
+mod load_balancing;
 pub mod messages;
 mod queue;
 mod server;
@@ -26,6 +27,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 pub use autoscaling::{ActionStatus, Completion, LifecycleAction};
 pub use calls::{Call, Fault, Policy};
 pub use ec2::Instance;
+pub use load_balancing::Group;
 pub use queue::{MessageId, MessageStatus, QueueOptions};
 pub use status::Status;
 
@@ -47,6 +49,8 @@ struct State {
     queue: queue::Queue,
     instances: BTreeMap<String, Instance>,
     actions: autoscaling::Actions,
+    groups: BTreeMap<String, Group>,
+    target_groups: load_balancing::TargetGroups,
     policy: Policy,
     faults: HashMap<String, Fault>,
     page_size: Option<usize>,
@@ -106,7 +110,7 @@ impl Aws {
         self.address
     }
 
-    /// The endpoint of all three services.
+    /// The endpoint of every service.
     pub fn url(&self) -> String {
         format!("http://{}", self.address)
     }
@@ -226,7 +230,7 @@ impl Aws {
         self.shared.state().page_size = Some(size.max(1));
     }
 
-    /// Breaks a service (`sqs`, `ec2`, `autoscaling`) or one action (`sqs:ReceiveMessage`).
+    /// Breaks a service (`sqs`, `ec2`, `autoscaling`, `elasticloadbalancing`) or one action (`sqs:ReceiveMessage`).
     ///
     /// Actions have their IAM names, so `sqs:DeleteMessage` covers the batch call too.
     pub fn fail(&self, target: &str, fault: Fault) {

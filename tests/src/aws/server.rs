@@ -12,9 +12,10 @@ use http::{HeaderMap, StatusCode};
 use tokio::net::TcpListener;
 
 use super::wire::{Form, Refusal, Service};
-use super::{Call, Fault, Shared, State, autoscaling, ec2, sqs};
+use super::{Call, Fault, Shared, State, autoscaling, ec2, load_balancing, sqs};
 
 const EC2_VERSION: &str = "2016-11-15";
+const LOAD_BALANCING_VERSION: &str = "2015-12-01";
 
 pub(super) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
     let stopped = shared.stopped.clone().cancelled_owned();
@@ -78,6 +79,7 @@ async fn respond(shared: &Shared, headers: &HeaderMap, body: &str) -> Option<Res
                 Service::Sqs => sqs::call(shared, operation, body).await,
                 Service::Ec2 => ec2::call(&mut shared.state(), operation, &form),
                 Service::AutoScaling => autoscaling::call(&mut shared.state(), operation, &form),
+                Service::LoadBalancing => load_balancing::call(&mut shared.state().target_groups, operation, &form),
             }
         } => result,
     };
@@ -97,6 +99,7 @@ fn route<'a>(headers: &'a HeaderMap, form: &'a Form) -> (Service, &'a str) {
     match (sqs, form.get("Version")) {
         (Some(operation), _) => (Service::Sqs, operation),
         (None, Some(EC2_VERSION)) => (Service::Ec2, action),
+        (None, Some(LOAD_BALANCING_VERSION)) => (Service::LoadBalancing, action),
         (None, _) => (Service::AutoScaling, action),
     }
 }

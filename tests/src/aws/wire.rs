@@ -1,4 +1,4 @@
-//! The services' formats: JSON for SQS, forms and XML for EC2 and Auto Scaling.
+//! The services' formats: JSON for SQS, forms and XML for the others.
 
 use std::collections::HashMap;
 use std::fmt::Display;
@@ -40,6 +40,7 @@ pub(super) enum Service {
     Sqs,
     Ec2,
     AutoScaling,
+    LoadBalancing,
 }
 
 impl Service {
@@ -48,6 +49,7 @@ impl Service {
             Self::Sqs => "sqs",
             Self::Ec2 => "ec2",
             Self::AutoScaling => "autoscaling",
+            Self::LoadBalancing => "elasticloadbalancing",
         }
     }
 
@@ -56,7 +58,7 @@ impl Service {
             Self::Sqs => Refusal::new("RequestThrottled", "Request is throttled."),
             Self::Ec2 => Refusal::new("RequestLimitExceeded", "Request limit exceeded.")
                 .status(StatusCode::SERVICE_UNAVAILABLE),
-            Self::AutoScaling => Refusal::new("Throttling", "Rate exceeded"),
+            Self::AutoScaling | Self::LoadBalancing => Refusal::new("Throttling", "Rate exceeded"),
         }
     }
 
@@ -64,7 +66,7 @@ impl Service {
     pub fn denied(self) -> Refusal {
         let code = match self {
             Self::Ec2 => "UnauthorizedOperation",
-            Self::Sqs | Self::AutoScaling => "AccessDenied",
+            Self::Sqs | Self::AutoScaling | Self::LoadBalancing => "AccessDenied",
         };
         let user = format!("arn:aws:iam::{ACCOUNT}:user/testbed");
         Refusal::new(code, format!("User: {user} is not authorized")).status(StatusCode::FORBIDDEN)
@@ -75,7 +77,7 @@ impl Service {
         let content = match self {
             Self::Sqs => return self.response(StatusCode::OK, content),
             Self::Ec2 => text("requestId", id) + &content,
-            Self::AutoScaling => {
+            Self::AutoScaling | Self::LoadBalancing => {
                 element(&format!("{operation}Result"), content)
                     + &element("ResponseMetadata", text("RequestId", id))
             }
@@ -93,7 +95,7 @@ impl Service {
             Self::Sqs => json!({"__type": format!("com.amazonaws.sqs#{code}"), "message": message})
                 .to_string(),
             Self::Ec2 => element("Response", element("Errors", error)),
-            Self::AutoScaling => element("ErrorResponse", error),
+            Self::AutoScaling | Self::LoadBalancing => element("ErrorResponse", error),
         };
         let response = self.response(refusal.status, body);
         if *code == "QueueDoesNotExist" {
@@ -107,7 +109,7 @@ impl Service {
     fn response(self, status: StatusCode, body: String) -> Response {
         let kind = match self {
             Self::Sqs => "application/x-amz-json-1.0",
-            Self::Ec2 | Self::AutoScaling => "text/xml",
+            Self::Ec2 | Self::AutoScaling | Self::LoadBalancing => "text/xml",
         };
         (status, [(CONTENT_TYPE, kind)], body).into_response()
     }

@@ -13,11 +13,10 @@ use crate::process::{self, Process};
 use crate::{assets, ports};
 
 /// Left out: the node lifecycle and pod clean-up controllers, which expect real kubelets.
-const CONTROLLERS: &str =
-    "deployment,replicaset,statefulset,daemonset,job,disruption,garbagecollector,namespace";
+const CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,job,ttl-after-finished,disruption,garbagecollector,namespace";
 
 /// What real nodes need besides.
-const NODE_CONTROLLERS: &str = "endpointslice,serviceaccount,root-ca-cert-publisher,nodelifecycle,taint-eviction-controller,podgc";
+const NODE_CONTROLLERS: &str = "endpointslice,serviceaccount,root-ca-cert-publisher,nodelifecycle,taint-eviction-controller,podgc,resourcequota";
 
 /// Where pods find the API server: the first address of [`SERVICE_RANGE`].
 const API_SERVICE: &str = "10.96.0.1";

@@ -33,7 +33,7 @@ impl Write {
             }
             Self::Resync { ready, version } => {
                 patch["metadata"]["resourceVersion"] = json!(version);
-                patch["status"] = json!({"conditions": [condition("Ready", *ready)]});
+                patch["status"] = json!({"conditions": readiness(*ready)});
             }
             Self::Stopped(phase) => patch["status"] = in_phase(phase),
         }
@@ -52,8 +52,11 @@ impl Write {
 }
 
 fn in_phase(phase: &str) -> Value {
-    let conditions = ["ContainersReady", "Ready"].map(|kind| condition(kind, phase == "Running"));
-    json!({"phase": phase, "conditions": conditions})
+    json!({"phase": phase, "conditions": readiness(phase == "Running")})
+}
+
+fn readiness(holds: bool) -> [Value; 2] {
+    ["ContainersReady", "Ready"].map(|kind| condition(kind, holds))
 }
 
 /// The nulls remove what another writer has left.

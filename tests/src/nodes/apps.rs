@@ -1,9 +1,9 @@
-//! Deployments of `nth-sample-app`, each behind a Service.
+//! Deployments and StatefulSets of `nth-sample-app`, each behind a Service.
 
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
-use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use k8s_openapi::api::core::v1::{Pod, Service};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::ResourceExt;
@@ -32,6 +32,9 @@ pub struct Spec {
     stop: &'static str,
     replicas: usize,
     budget: Option<Value>,
+    is_stateful: bool,
+    is_local: bool,
+    grace_seconds: u32,
 }
 
 impl Spec {
@@ -45,6 +48,9 @@ impl Spec {
             stop,
             replicas,
             budget: None,
+            is_stateful: false,
+            is_local: false,
+            grace_seconds: 30,
         }
     }
 
@@ -64,6 +70,23 @@ impl Spec {
         self
     }
 
+    /// Makes it a StatefulSet.
+    pub fn stateful(mut self) -> Self {
+        self.is_stateful = true;
+        self
+    }
+
+    /// Makes its Service a load balancer's, with `externalTrafficPolicy: Local`.
+    pub fn local(mut self) -> Self {
+        self.is_local = true;
+        self
+    }
+
+    pub fn grace(mut self, seconds: u32) -> Self {
+        self.grace_seconds = seconds;
+        self
+    }
+
     async fn create(self, namespace: &Namespace) -> Result<App> {
         let (metadata, labels) = (json!({"name": self.name}), json!({"app": self.name}));
         let container = json!({
@@ -76,18 +99,26 @@ impl Spec {
         let spec = json!({
             "replicas": self.replicas,
             "selector": {"matchLabels": labels},
-            "template": {"metadata": {"labels": labels}, "spec": {"containers": [container]}},
+            "template": {
+                "metadata": {"labels": labels},
+                "spec": {"containers": [container], "terminationGracePeriodSeconds": self.grace_seconds},
+            },
         });
-        create::<Deployment>(
-            &namespace.api(),
-            json!({"metadata": metadata, "spec": spec}),
-        )
-        .await?;
+        let workload = json!({"metadata": metadata, "spec": spec});
+        if self.is_stateful {
+            create::<StatefulSet>(&namespace.api(), workload).await?;
+        } else {
+            create::<Deployment>(&namespace.api(), workload).await?;
+        }
         if let Some(spec) = self.budget {
             let budget = json!({"metadata": metadata, "spec": spec});
             create::<PodDisruptionBudget>(&namespace.api(), budget).await?;
         }
-        let spec = json!({"selector": labels, "ports": [{"port": PORT}]});
+        let mut spec = json!({"selector": labels, "ports": [{"port": PORT}]});
+        if self.is_local {
+            spec["type"] = json!("LoadBalancer");
+            spec["externalTrafficPolicy"] = json!("Local");
+        }
         let service: Service = create(
             &namespace.api(),
             json!({"metadata": metadata, "spec": spec}),
@@ -105,11 +136,12 @@ impl Spec {
     }
 }
 
-/// A deployed application. Its Deployment, Service and budget have its name.
+/// A deployed application. Its workload, Service and budget have its name.
 pub struct App {
     pub name: String,
+    /// Where clients reach it: its Service, or a load balancer.
     pub service: SocketAddr,
-    replicas: usize,
+    pub replicas: usize,
 }
 
 /// The applications of one namespace.
@@ -177,9 +209,13 @@ fn is_replica_on(pod: &Pod, node: &str) -> bool {
 }
 
 pub fn is_ready(pod: &Pod) -> bool {
+    has_condition(pod, "Ready")
+}
+
+pub fn has_condition(pod: &Pod, kind: &str) -> bool {
     let mut conditions = pod
         .status
         .iter()
         .flat_map(|status| status.conditions.iter().flatten());
-    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+    conditions.any(|condition| condition.type_ == kind && condition.status == "True")
 }

@@ -8,10 +8,10 @@ use clap::ValueEnum;
 use super::apps::{Apps, Spec, Stop, is_ready};
 use super::chart::{self, DRAINED, Release};
 use super::cluster::Cluster;
-use super::drains;
-use super::network::GATEWAY;
+use super::full_cluster::{self, Handler};
 use super::reclaim::{Outcome, Reclaim};
-use crate::aws::{Aws, Instance, QueueOptions, messages};
+use super::{drains, local_traffic};
+use crate::aws::{Aws, Policy, messages};
 use crate::{admission, wait};
 
 const STRATEGY: &str = "replace-first";
@@ -36,25 +36,28 @@ pub enum Case {
     Drain,
     /// Both replicas of the eviction guard are killed in the middle of `kubectl drain`
     GuardKilled,
+    /// The cluster is full, an autoscaler takes a minute, and users come through a load balancer
+    FullCluster,
+    /// The node is a load balancer's only target, by `externalTrafficPolicy: Local`
+    LocalTraffic,
 }
 
 impl Case {
     pub(super) async fn run(self) -> Result<()> {
+        if let Self::FullCluster = self {
+            let outcome = Handler::Both.run().await?;
+            println!("{}\n{}", full_cluster::HEADER, outcome.row());
+            return outcome.check();
+        }
         let mut cluster = Cluster::start().await?;
-        let aws = Aws::start_on(GATEWAY, QueueOptions::default()).await?;
+        let aws = full_cluster::start_aws(&cluster).await?;
         let values = match self {
-            Self::Agent | Self::Refused | Self::Reinstated => chart::agent_values(STRATEGY),
             Self::Queue => chart::queue_values(STRATEGY, &aws),
             Self::Drain | Self::GuardKilled => chart::guard_values(),
+            Self::LocalTraffic => local_traffic::values(&aws),
+            _ => chart::agent_values(STRATEGY),
         };
-        eprintln!("Installing the chart");
-        // The queue processor and the guard are to start on the node that stays. Agents tolerate a cordon.
-        let install = async {
-            let release = Release::install(&cluster, "nth", &values).await?;
-            release.wait_until_scheduled(&cluster.spare.name).await?;
-            Ok(release)
-        };
-        let release = cluster.avoiding(&cluster.doomed.name, install).await?;
+        let release = Release::install_on_spare(&cluster, "nth", &values).await?;
         let result = match self {
             Self::Agent => agent(&mut cluster, &release).await,
             Self::Queue => queue(&mut cluster, &release, &aws).await,
@@ -62,6 +65,8 @@ impl Case {
             Self::Reinstated => reinstated(&mut cluster, &release).await,
             Self::Drain => drains::without_and_with_guard(&mut cluster, &release).await,
             Self::GuardKilled => drains::guard_killed(&mut cluster, &release).await,
+            Self::LocalTraffic => local_traffic::scale_in(&mut cluster, &release, &aws).await,
+            Self::FullCluster => unreachable!("it has a cluster of its own"),
         };
         if result.is_err() {
             release.print_log(&cluster.doomed.name).await;
@@ -90,10 +95,7 @@ async fn agent(cluster: &mut Cluster, release: &Release) -> Result<()> {
 }
 
 async fn queue(cluster: &mut Cluster, release: &Release, aws: &Aws) -> Result<()> {
-    aws.add_instance(Instance::new(
-        &cluster.doomed.instance_id,
-        &cluster.doomed.name,
-    ));
+    aws.set_policy(Policy::incumbent());
     let apps = Apps::deploy(cluster, every_kind_of_app()).await?;
     release.wait_until_started(&cluster.spare.name).await?;
 

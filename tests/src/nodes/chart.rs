@@ -10,6 +10,7 @@ use super::cluster::Cluster;
 use super::{files, metadata};
 use crate::assets::helm::helm_on;
 use crate::aws::{self, Aws};
+use crate::cluster::Role;
 use crate::{product, wait};
 
 const NAMESPACE: &str = "kube-system";
@@ -44,6 +45,16 @@ pub fn guard_values() -> Value {
     json!({"evictionGuard": {"enabled": true, "standalone": true}})
 }
 
+/// Makes `values` run the incumbent, whose variables the chart sets, under its own role.
+pub async fn for_incumbent(cluster: &Cluster, mut values: Value) -> Result<Value> {
+    const ACCOUNT: &str = "incumbent";
+    cluster.plane.account(ACCOUNT, Role::incumbent()).await?;
+    values["rbac"] = json!({"create": false});
+    values["serviceAccount"] = json!({"create": false, "name": ACCOUNT});
+    values["image"] = json!({"repository": files::PEER_IMAGE});
+    Ok(values)
+}
+
 /// `extraEnv` holds in both modes, where the chart's own values for these hold in one.
 fn values(strategy: &str, metadata_url: &str, aws_url: &str) -> Value {
     let env = [
@@ -75,6 +86,17 @@ impl Release {
         })
     }
 
+    /// Installs it so that a Deployment's pod starts on the node that stays. Agents tolerate a cordon.
+    pub async fn install_on_spare(cluster: &Cluster, name: &str, values: &Value) -> Result<Self> {
+        eprintln!("Installing the chart");
+        let install = async {
+            let release = Self::install(cluster, name, values).await?;
+            release.wait_until_scheduled(&cluster.spare.name).await?;
+            Ok(release)
+        };
+        cluster.avoiding(&cluster.doomed.name, install).await
+    }
+
     pub async fn upgrade(&self, cluster: &Cluster, values: &Value) -> Result<()> {
         helm("upgrade", cluster, &self.name, values).await
     }
@@ -102,7 +124,7 @@ impl Release {
     }
 
     /// Waits until it has a pod on `node`, which may not run yet.
-    pub async fn wait_until_scheduled(&self, node: &str) -> Result<()> {
+    async fn wait_until_scheduled(&self, node: &str) -> Result<()> {
         let what = format!("{} to have a pod on {node}", self.name);
         wait::until(&what, async || Ok(self.pod_on(node).await?.is_some())).await
     }

@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::{self as core, Event};
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Map, Value, json};
+use tokio::time::Instant;
 
 use super::network::{self, GATEWAY};
 use super::node::Node;
@@ -32,6 +33,11 @@ pub struct Cluster {
 impl Cluster {
     /// Starts everything, and waits until both nodes take pods. Only for use in the sandbox.
     pub async fn start() -> Result<Self> {
+        Self::with_room(110, 110).await
+    }
+
+    /// As [`Cluster::start`], with nodes that hold so many pods.
+    pub async fn with_room(doomed: usize, spare: usize) -> Result<Self> {
         eprintln!("Starting a control plane and two nodes");
         network::create_bridge()?;
         let plane = ControlPlane::start(Options {
@@ -42,8 +48,8 @@ impl Cluster {
         })
         .await?;
         let kubeconfig = plane.admin_kubeconfig();
-        let (doomed, spare) =
-            tokio::try_join!(Node::start(1, kubeconfig), Node::start(2, kubeconfig))?;
+        let start = |number, room| Node::start(number, room, Instant::now(), kubeconfig);
+        let (doomed, spare) = tokio::try_join!(start(1, doomed), start(2, spare))?;
         // kube-proxy waits for the Node that it is named after, and this side has none.
         let mut proxy = Command::new(files::path("kube-proxy"));
         proxy.args(programs::kube_proxy_args(&spare.name, kubeconfig));

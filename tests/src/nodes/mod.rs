@@ -5,14 +5,18 @@
 //! benchmark put `apps` under `load`, and watch a `reclaim`, or kubectl's `drains`.
 
 mod apps;
+mod autoscaler;
 mod bench;
 mod cases;
 mod chart;
 mod cluster;
 mod drains;
 mod files;
+mod full_cluster;
 mod host;
 mod load;
+mod load_balancer;
+mod local_traffic;
 mod metadata;
 mod network;
 mod node;
@@ -29,7 +33,9 @@ use anyhow::{Result, bail, ensure};
 use clap::{Parser, ValueEnum};
 
 use crate::assets::helm::CHART;
+use crate::bench::usage;
 pub use cases::Case;
+pub use full_cluster::Handler;
 use sandbox::Sandbox;
 
 /// Runs nth on real nodes, in namespaces that reach nothing else.
@@ -59,6 +65,25 @@ pub enum Task {
         #[arg(long, value_name = "FOLDER", default_value = CHART, hide_default_value = true)]
         chart: PathBuf,
     },
+    /// Reclaims a node of a full cluster behind a load balancer, and fails if nth loses a request
+    #[command(override_usage = "cargo xtask bench full-cluster [OPTIONS]")]
+    FullCluster {
+        /// A static Linux binary of aws-node-termination-handler, to put through the same reclaim
+        #[arg(long, value_name = "PATH")]
+        peer: Option<PathBuf>,
+        /// Reclaims with both settings on. Each other handler gets one
+        #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+        reclaims: u16,
+        /// The chart to install [default: deploy/helm]
+        #[arg(long, value_name = "FOLDER", default_value = CHART, hide_default_value = true)]
+        chart: PathBuf,
+    },
+    /// Runs one reclaim of `full-cluster`, and prints its row
+    #[command(hide = true)]
+    FullClusterRow {
+        /// What handles the notice
+        handler: Handler,
+    },
     /// Serves one node's instance metadata
     #[command(hide = true)]
     Metadata {
@@ -87,7 +112,26 @@ pub async fn run(task: Task) -> Result<()> {
             ensure!(passed, "the benchmark failed");
             Ok(())
         }
-        Task::Metadata { .. } => bail!("only the testbed's nodes run this task"),
+        Task::FullCluster {
+            peer,
+            reclaims,
+            chart,
+        } => {
+            let sandbox = Sandbox::prepare(&chart, peer.as_deref()).await?;
+            let mut handlers = vec!["both"; reclaims.into()];
+            handlers.extend(["no-room", "no-wait"]);
+            handlers.extend(peer.map(|_| "incumbent"));
+            println!("{}\n\n{}", usage::machine()?, full_cluster::HEADER);
+            let mut failed = 0;
+            for handler in handlers {
+                failed += usize::from(!sandbox.run(&["full-cluster-row", handler])?);
+            }
+            ensure!(failed == 0, "{failed} reclaims failed");
+            Ok(())
+        }
+        Task::FullClusterRow { .. } | Task::Metadata { .. } => {
+            bail!("only the testbed runs this task")
+        }
     }
 }
 
@@ -100,6 +144,15 @@ async fn run_inside(task: Task) -> Result<()> {
             Ok(())
         }
         Task::Requests { reclaims, .. } => bench::run(reclaims).await,
+        Task::FullCluster { .. } => bail!("each of its reclaims has a sandbox of its own"),
+        Task::FullClusterRow { handler } => {
+            let outcome = handler.run().await?;
+            println!("{}", outcome.row());
+            match handler {
+                Handler::Both => outcome.check(),
+                _ => Ok(()),
+            }
+        }
         Task::Metadata { instance_id } => metadata::serve(&instance_id).await,
     }
 }

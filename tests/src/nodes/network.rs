@@ -51,6 +51,11 @@ impl Subnet {
         }
     }
 
+    /// Cuts the node off, as when it loses power.
+    pub fn disconnect(&self) -> Result<()> {
+        shell::script(&format!("ip link set node{} down", self.number))
+    }
+
     /// Joins the network namespace of process `pid` to the bridge.
     pub fn connect(&self, pid: u32) -> Result<()> {
         let Self { number, node, pods } = self;

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
+use tokio::time::{Instant, sleep_until};
 
 use super::metadata::Metadata;
 use super::network::Subnet;
@@ -24,6 +25,7 @@ const MOUNTS: &str = r#"
 pub struct Node {
     pub name: String,
     pub instance_id: String,
+    pub subnet: Subnet,
     pub metadata: Metadata,
     /// containerd, the kubelet and kube-proxy.
     pub daemons: Vec<Process>,
@@ -31,8 +33,9 @@ pub struct Node {
 }
 
 impl Node {
-    /// Starts the node with every image loaded. It registers itself soon after.
-    pub async fn start(number: u8, kubeconfig: &Path) -> Result<Self> {
+    /// Starts a node that holds `room` pods, with every image loaded. Its kubelet starts at
+    /// `joins` at the earliest, and registers it soon after.
+    pub async fn start(number: u8, room: usize, joins: Instant, kubeconfig: &Path) -> Result<Self> {
         let name = format!("node-{number}");
         let instance_id = format!("i-{number:017x}");
         let subnet = Subnet::new(number);
@@ -54,7 +57,10 @@ impl Node {
             programs::cni(&subnet).to_string(),
         )?;
         fs::write(&containerd_file, programs::containerd(&folder)?)?;
-        fs::write(&kubelet_file, programs::kubelet(&instance_id).to_string())?;
+        fs::write(
+            &kubelet_file,
+            programs::kubelet(&instance_id, room).to_string(),
+        )?;
 
         let mut containerd = inside(&"containerd");
         containerd.arg("--config").arg(containerd_file);
@@ -70,6 +76,7 @@ impl Node {
             tokio::task::spawn_blocking(move || shell::run(&mut import)).await??;
         }
 
+        sleep_until(joins).await;
         let mut kubelet = inside(&files::path("kubelet"));
         kubelet.arg("--config").arg(kubelet_file);
         kubelet.arg("--kubeconfig").arg(kubeconfig);
@@ -91,6 +98,7 @@ impl Node {
                 .await?,
             name,
             instance_id,
+            subnet,
             _namespaces: namespaces,
         })
     }

@@ -37,11 +37,12 @@ pub fn cni(subnet: &Subnet) -> Value {
     }]})
 }
 
-pub fn kubelet(instance_id: &str) -> Value {
+pub fn kubelet(instance_id: &str, room: usize) -> Value {
     json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
         "providerID": format!("aws:///us-east-1a/{instance_id}"),
+        "maxPods": room,
         "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
         "featureGates": {"KubeletInUserNamespace": true},
         "cgroupsPerQOS": false,

@@ -16,11 +16,11 @@ use super::timeline::{Recorder, Step, Timeline};
 use crate::wait;
 
 /// The load starts this long before the notice, to show that nothing fails without one.
-const LEAD: Duration = Duration::from_millis(500);
+pub const LEAD: Duration = Duration::from_millis(500);
 /// It goes on for this long after the drain, because kube-proxy may lag by its 1 s period.
-const TAIL: Duration = Duration::from_millis(1500);
+pub const TAIL: Duration = Duration::from_millis(1500);
 /// A spot instance loses power this long after its notice.
-const NOTICE: Duration = Duration::from_secs(120);
+pub const NOTICE: Duration = Duration::from_secs(120);
 
 /// Applications under load, on a node that is about to get its notice.
 pub struct Reclaim<'a> {

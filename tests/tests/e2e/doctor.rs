@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
-use nth_tests::aws::{Fault, LifecycleAction, MANAGED_TAG, Policy, messages};
+use nth_tests::aws::{Fault, Group, LifecycleAction, MANAGED_TAG, Policy, messages};
 use nth_tests::cluster::Role;
 use nth_tests::imds::Tokens;
 use nth_tests::{fixtures, ports};
@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 
 use crate::queue::scene::{QueueScene, Setup};
 use crate::scene::{Env, Scene};
+use crate::{load_balancers, room};
 
 struct Report(Vec<Value>);
 
@@ -295,5 +296,57 @@ async fn a_no_execute_taint_is_warned_of_here_and_at_start() -> Result<()> {
 
     let unused = doctor(scene.agent_command(&env[..1])?, &[]).await?;
     assert!(!unused.says("taint", "NoExecute"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_processor_checks_that_groups_can_grow_and_placeholders_can_run() -> Result<()> {
+    const GROW: &str = "room to grow";
+    let setup = Setup {
+        role: room::role(),
+        ..Setup::full()
+    };
+    let scene = QueueScene::with("doctor-room", setup).await?;
+    room::add_priority_class(&scene).await?;
+    let aws = &scene.aws;
+    aws.open(&LifecycleAction::terminate(&scene.instance_id));
+    let run = async |more: Env<'_>, failed: &[&str]| {
+        doctor(scene.processor_command(&room::env(&scene, more))?, failed).await
+    };
+
+    aws.add_group(Group::default());
+    assert!(run(&[], &[]).await?.with("ok").contains(&GROW), "on demand");
+    aws.update_instance(&scene.instance_id, |it| it.set_spot_status("fulfilled"));
+    aws.add_group(Group {
+        max: 1,
+        ..Group::default()
+    });
+    let report = run(&[], &[]).await?;
+    assert!(report.with("advice").ends_with(&[GROW; 2]));
+    assert!(report.says(GROW, "no CapacityRebalance") && report.says(GROW, "--max-size 2"));
+    for class in ["missing", "system-node-critical"] {
+        run(&[("PLACEHOLDER_PRIORITY_CLASS", class)], &["placeholders"]).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_processor_checks_what_the_wait_for_load_balancers_needs() -> Result<()> {
+    let setup = Setup {
+        role: load_balancers::role(),
+        ..Setup::full()
+    };
+    let scene = QueueScene::with("doctor-targets", setup).await?;
+    let command = || scene.processor_command(&[("WAIT_FOR_LOAD_BALANCERS", "true")]);
+    let mut action = LifecycleAction::terminate(&scene.instance_id);
+    action.timeout = Duration::from_secs(300);
+    scene.aws.open(&action);
+    let report = doctor(command()?, &["terminate hooks"]).await?;
+    assert!(report.says("terminate hooks", "may take 480 s"));
+
+    let action = "elasticloadbalancing:DescribeTargetHealth";
+    scene.aws.set_policy(Policy::full().without(action));
+    let report = doctor(command()?, &["load balancers", "terminate hooks"]).await?;
+    assert!(report.says("load balancers", action));
     Ok(())
 }

@@ -16,7 +16,6 @@ use super::cluster::Cluster;
 use super::files;
 use super::reclaim::{Outcome, Reclaim};
 use crate::bench::usage;
-use crate::cluster::Role;
 use crate::fixtures::patch;
 
 const CONTESTANT_LABEL: &str = "contestant";
@@ -44,18 +43,7 @@ impl Contestant {
     async fn install(self, cluster: &Cluster) -> Result<Release> {
         let mut values = match self {
             Self::ReplaceFirst | Self::Evict => chart::agent_values(self.name()),
-            // The chart sets the incumbent's own variables, but grants less than it needs.
-            Self::Peer => {
-                cluster
-                    .plane
-                    .account(self.name(), Role::incumbent())
-                    .await?;
-                let mut values = chart::agent_values("");
-                values["rbac"] = json!({"create": false});
-                values["serviceAccount"] = json!({"create": false, "name": self.name()});
-                values["image"] = json!({"repository": files::PEER_IMAGE});
-                values
-            }
+            Self::Peer => chart::for_incumbent(cluster, chart::agent_values("")).await?,
         };
         values["nodeSelector"] = json!({CONTESTANT_LABEL: self.name()});
         Release::install(cluster, self.name(), &values).await

@@ -3,6 +3,6 @@
 mod admission;
 mod election;
 mod helm;
-mod install;
+pub mod install;
 mod render;
 mod role;

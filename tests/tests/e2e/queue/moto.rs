@@ -1,7 +1,9 @@
 //! The core path again, against an emulator that is not ours. Moto has no lifecycle actions.
 
 mod stack;
+mod target_groups;
 
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -51,6 +53,10 @@ impl MotoScene {
     }
 
     async fn processor(&self, queue: &str) -> Result<Process> {
+        scene::start(self.processor_command(queue)?).await
+    }
+
+    fn processor_command(&self, queue: &str) -> Result<Command> {
         let mut command = product::command(&product::binary("nth-queue-processor")?)?;
         command
             .env("KUBECONFIG", &self.cluster.account.kubeconfig)
@@ -62,7 +68,7 @@ impl MotoScene {
                 "SQS_MSG_VISIBILITY_TIMEOUT_SEC",
                 VISIBILITY.as_secs().to_string(),
             );
-        scene::start(command).await
+        Ok(command)
     }
 
     async fn recommend_rebalance(&self, queue: &str, instance_id: &str) -> Result<()> {

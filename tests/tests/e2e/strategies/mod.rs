@@ -48,12 +48,12 @@ async fn queue_scene(name: &str) -> Result<QueueScene> {
 }
 
 /// A further node for the scene's pool, not yet registered.
-fn node(scene: &Scene, suffix: &str) -> NodeSpec {
+pub fn node(scene: &Scene, suffix: &str) -> NodeSpec {
     NodeSpec::new(&format!("{}-{suffix}", scene.name), &scene.name)
 }
 
 /// Starts an agent on another node than the scene's own, with that node's metadata.
-async fn agent_on(scene: &Scene, node: &NodeSpec, env: Env<'_>) -> Result<(Process, Imds)> {
+pub async fn agent_on(scene: &Scene, node: &NodeSpec, env: Env<'_>) -> Result<(Process, Imds)> {
     let imds = Imds::start(&node.instance_id).await?;
     let mut command = product::agent(&node.name, &scene.account.kubeconfig, &imds.url())?;
     command.envs(env.iter().copied());

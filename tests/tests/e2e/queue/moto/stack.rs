@@ -14,6 +14,8 @@ const EVERY_OPTION: &[(&str, &str)] = &[
     ("PollSpotRequests", "true"),
     ("PollLifecycleState", "true"),
     ("PollInstanceStatus", "true"),
+    ("WaitForLoadBalancers", "true"),
+    ("ReserveCapacity", "true"),
 ];
 
 /// Moto's outputs name AWS's own host.
@@ -86,12 +88,14 @@ async fn with_every_option_each_kind_of_message_is_routed_once() -> Result<()> {
         Vec::from_iter(moto.policy_actions(&outputs["PolicyArn"]).await?),
         [
             "autoscaling:CompleteLifecycleAction",
+            "autoscaling:DescribeAutoScalingGroups",
             "autoscaling:DescribeAutoScalingInstances",
             "autoscaling:DescribeLifecycleHooks",
             "autoscaling:RecordLifecycleActionHeartbeat",
             "ec2:DescribeInstanceStatus",
             "ec2:DescribeInstances",
             "ec2:DescribeSpotInstanceRequests",
+            "elasticloadbalancing:DescribeTargetHealth",
             "sqs:ChangeMessageVisibility",
             "sqs:DeleteMessage",
             "sqs:ReceiveMessage",
