@@ -3,6 +3,9 @@
 {{- $env := dict }}
 {{- range include "nth.env" . | fromYamlArray }}{{ $_ := set $env .name (.value | default "" | toString | trim) }}{{ end }}
 {{- $class := required "PLACEHOLDER_PRIORITY_CLASS in extraEnv needs a plain value, because a quota and a policy name it" $env.PLACEHOLDER_PRIORITY_CLASS }}
+{{- if hasPrefix "system-" $class }}
+{{- fail "placeholderPriorityClass must have a value from -10 to -1, or placeholders would preempt your pods" }}
+{{- end }}
 {{- if eq $class $name }}
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
@@ -56,4 +59,6 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   name: {{ quote $name }}
 {{- end }}
+{{- else if and (include "nth.hasHandler" .) (contains "prepare" (toString .Values.eventActions | lower)) }}
+{{- fail "eventActions=rebalance=prepare needs reserveCapacity=true" }}
 {{- end }}

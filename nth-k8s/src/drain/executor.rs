@@ -279,14 +279,12 @@ impl Drain {
         let hands_over = !drainer.nodes.is_named();
         let traffic = self.targets.as_mut().map(|targets| {
             let leaves = |pod: &Pod| {
-                let fate = fixed_fate(pod, &drainer.settings, hands_over, false);
+                let is_returning = self.arrivals.returning.contains(&pod.uid);
+                let fate = fixed_fate(pod, &drainer.settings, hands_over, is_returning);
                 matches!(fate, None | Some(Fate::Leaving))
             };
-            targets.judge(
-                pods.iter().map(|pod| (&**pod, leaves(pod))),
-                &workloads,
-                job,
-            )
+            let pods: Vec<_> = pods.iter().map(|pod| (&**pod, leaves(pod))).collect();
+            targets.judge(&pods, &workloads, job)
         });
         let situation = Situation {
             traffic: &traffic.unwrap_or_default(),

@@ -5,7 +5,7 @@ use super::{
     reconciler::{Reconciler, Written, is_denial},
     settings::{exclusion, is_powered_off, out_of_service},
 };
-use crate::{Error, api::Priority, drain::until, lock, model::Node};
+use crate::{Error, api::Priority, drain::until, lock, model::Node, record::PodTargets};
 use jiff::Timestamp;
 use nth_core::{Action, Backoff, Job, Step, Work, error_chain};
 use std::{
@@ -186,10 +186,38 @@ impl MarkedNode {
         self.reconciler.settings.exclude_from_load_balancers
     }
 
-    /// Adds the label that takes it out of load balancers, and waits out any outage.
+    /// Adds the label that takes it out of load balancers.
     pub async fn exclude(&self, job: &Job) {
+        let label = exclusion();
+        self.through_outages(|| self.add(&label, job)).await;
+    }
+
+    /// What an earlier process saved with [`MarkedNode::save_pod_targets`].
+    pub fn pod_targets(&self) -> PodTargets {
+        let record = self.reconciler.draft(&self.node()).record;
+        let open = record.events.into_iter().filter(|entry| entry.is_open());
+        open.flat_map(|entry| entry.targets).collect()
+    }
+
+    pub async fn save_pod_targets(&self, targets: &PodTargets) {
+        let note = |draft: &mut Draft| {
+            for entry in draft.record.events.iter_mut().filter(|it| it.is_open()) {
+                entry.targets.clone_from(targets);
+            }
+        };
+        let save = || async {
+            let written = self
+                .reconciler
+                .edit(&self.node(), Priority::Mark, note)
+                .await;
+            written.map(drop)
+        };
+        self.through_outages(save).await;
+    }
+
+    async fn through_outages<F: Future<Output = Result<(), Error>>>(&self, write: impl Fn() -> F) {
         let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(3));
-        while let Err(error) = self.add(&exclusion(), job).await {
+        while let Err(error) = write().await {
             self.reconciler.nodes.cluster.note_failure(&error);
             tokio::time::sleep(backoff.next_delay()).await;
         }

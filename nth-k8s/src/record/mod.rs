@@ -11,7 +11,12 @@ use jiff::{SignedDuration, Timestamp};
 use nth_core::{EventRecord, InterruptionEvent, Kind};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use std::{collections::BTreeSet, ops::Not, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    ops::Not,
+    sync::Arc,
+};
 
 pub(crate) const STATE_ANNOTATION: &str = "aws-node-termination-handler/state";
 pub(crate) const CANCELLED_ANNOTATION: &str = "aws-node-termination-handler/cancelled";
@@ -35,6 +40,9 @@ const MOST_EVENTS: usize = 32;
 const LONGEST_DESCRIPTION: usize = 1024;
 /// The longest that SQS keeps a message.
 const CANCELLED_FOR: SignedDuration = SignedDuration::from_hours(14 * 24);
+
+/// The addresses of a node's pods, by the ARN of each target group that has them as targets.
+pub(crate) type PodTargets = BTreeMap<Arc<str>, BTreeSet<IpAddr>>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Record {
@@ -95,6 +103,9 @@ pub(crate) struct Entry {
     /// The node is cordoned for it while it waits for a worker. Its other marks come with its drain.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub queued: bool,
+    /// What its drain waits to see deregistered.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub targets: PodTargets,
     /// The fields, at any depth, that this release does not know.
     #[serde(skip)]
     unknown: Value,
@@ -126,6 +137,7 @@ impl Entry {
             over: false,
             enforced: false,
             queued: false,
+            targets: PodTargets::new(),
             unknown: Value::Null,
         }
     }

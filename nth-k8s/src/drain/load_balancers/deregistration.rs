@@ -1,6 +1,10 @@
 //! The wait, after the evictions, until no load balancer uses the node or the pods that it had.
 
-use super::{NodeTargets, polls::Answer};
+use super::{
+    NodeTargets,
+    exclusion::Cover,
+    polls::{Answer, Questions},
+};
 use crate::drain::until;
 use nth_core::{Job, Kind, Step, TargetState, Work, doctor::listed};
 use std::{sync::Arc, time::Duration};
@@ -12,6 +16,8 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const LOOK_UP: Duration = Duration::from_secs(10);
 /// What is left of a deadline for the last look, and for completing the hook.
 const MARGIN: Duration = Duration::from_secs(5);
+/// If the address of a pod that has gone is not draining by then, another pod has it.
+const ADDRESS_REUSED_AFTER: Duration = Duration::from_secs(60);
 /// The end of the label's write sends no signal, and neither does the end of the patience.
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
 
@@ -19,15 +25,20 @@ const LONGEST_WAIT: Duration = Duration::from_millis(500);
 struct Candidate {
     group: Arc<str>,
     id: String,
-    /// An Auto Scaling group deregisters an instance only when it scales in.
-    is_attached: bool,
+    source: Source,
+}
+
+#[derive(Clone, Copy)]
+enum Source {
+    Binding,
+    AutoScalingGroup,
+    Pod,
 }
 
 impl NodeTargets {
     /// Waits until the targets are `unused`, within the timeout and the deadline.
     pub async fn await_deregistration(&mut self, job: &mut Job) {
-        let (began, mut work) = (Instant::now(), job.work());
-        let timeout = self.shared.timeout;
+        let (began, timeout, mut work) = (Instant::now(), self.shared.timeout, job.work());
         let time_left = |work: &Work| {
             let by_deadline = work.deadline.map(|at| until(at).saturating_sub(MARGIN));
             (timeout.saturating_sub(began.elapsed())).min(by_deadline.unwrap_or(Duration::MAX))
@@ -36,22 +47,23 @@ impl NodeTargets {
             self.look_up_within(LOOK_UP.min(time_left(&work)), &work)
                 .await;
         }
-        if let Some(Err(cause)) = &self.attached {
-            job.report(Step::Note(format!(
-                "Going on without the target groups of the Auto Scaling group: {cause}"
-            )));
-        }
-        self.begin_round();
-        self.exclude(job);
+        self.report_gaps(job);
+        self.refresh_frontends();
+        self.questions = Questions::new(&self.shared.polls);
         let (mut candidates, mut has_announced) = (self.candidates(), false);
         loop {
-            let in_use = self.retain_in_use(&mut candidates, began, &work, job);
+            let left = time_left(&work);
             // An instance that is shutting down has dropped its connections already.
-            let is_down = (work.events.iter()).any(|(it, _)| it.event.kind == Kind::StateChange);
+            let is_down = has_event(&work, Kind::StateChange);
+            // A group gets half of the time to find another node, and the rest to drain this one.
+            if is_down || left <= began.elapsed() || self.is_covered(job) {
+                self.exclude(job);
+            }
+            let in_use = self.retain_in_use(&mut candidates, began, &work, job);
+            self.questions.end_round();
             if (candidates.is_empty() || is_down) && !self.is_excluding() {
                 break;
             }
-            let left = time_left(&work);
             if left.is_zero() {
                 report(
                     "Going on, though these targets may still be in use",
@@ -69,31 +81,62 @@ impl NodeTargets {
             }
             tokio::select! {
                 () = job.changed() => work = job.work(),
-                () = self.changed() => {}
+                () = self.questions.changed() => {}
                 () = sleep(left.min(LONGEST_WAIT)) => {}
             }
-            self.begin_round();
         }
-        self.begin_round();
-        self.end_round();
+        self.questions.end_round();
+    }
+
+    fn report_gaps(&self, job: &Job) {
+        if let Some(Err(cause)) = &self.attached {
+            job.report(Step::Note(format!(
+                "Going on without the target groups of the Auto Scaling group: {cause}"
+            )));
+        }
+        for pod in &self.stranded {
+            job.report(Step::Note(format!(
+                "Pod {pod} stays on the node, so its load balancer uses it until the instance stops"
+            )));
+        }
+    }
+
+    fn is_covered(&mut self, job: &Job) -> bool {
+        if self.exclusion.is_some() {
+            return true;
+        }
+        let (frontends, mut worst) = (self.frontends.clone(), Cover::Unused);
+        for group in &frontends.instance_groups {
+            let answer = self.questions.ask(group, PATIENCE, job);
+            worst = worst.max(self.cover(&answer));
+        }
+        worst <= Cover::Unknown
     }
 
     fn candidates(&self) -> Vec<Candidate> {
-        let instance = |group: Arc<str>, is_attached| Candidate {
-            group,
-            id: self.instance_id.clone(),
-            is_attached,
+        let candidate = |group: &Arc<str>, id: String, source| Candidate {
+            group: group.clone(),
+            id,
+            source,
         };
-        let bound = self.frontends.instance_groups.iter();
-        let attached = self.attached_groups().into_iter();
-        let pods = self.pod_targets.iter().map(|(group, address)| Candidate {
-            id: address.to_string(),
-            ..instance(group.clone(), false)
-        });
-        (bound.map(|group| instance(group.clone(), false)))
-            .chain(attached.map(|group| instance(group, true)))
-            .chain(pods)
-            .collect()
+        let (frontends, id) = (&self.frontends, || self.instance_id.clone());
+        let mut all = Vec::new();
+        for group in &frontends.instance_groups {
+            all.push(candidate(group, id(), Source::Binding));
+        }
+        for group in &self.attached_groups() {
+            all.push(candidate(group, id(), Source::AutoScalingGroup));
+        }
+        // A kubelet can write its own Node's record, so that names no group for us to poll.
+        let bound = (self.pod_targets.iter()).filter(|it| frontends.pod_groups.contains(it.0));
+        for (group, addresses) in bound {
+            all.extend(
+                addresses
+                    .iter()
+                    .map(|it| candidate(group, it.to_string(), Source::Pod)),
+            );
+        }
+        all
     }
 
     /// Keeps those that are in use, or not known yet. Returns how many are in use.
@@ -104,25 +147,32 @@ impl NodeTargets {
         work: &Work,
         job: &Job,
     ) -> usize {
-        let scales_in = (work.events.iter()).any(|(it, _)| it.event.kind == Kind::ScaleIn);
         let mut in_use = 0;
         candidates.retain(|candidate| {
-            let targets = match self.ask(&candidate.group, PATIENCE, job) {
+            let targets = match self.questions.ask(&candidate.group, PATIENCE, job) {
                 Answer::Known(targets) if targets.read_at >= began => targets,
                 Answer::Known(_) | Answer::Pending => return true,
                 Answer::Unavailable(_) => return false,
             };
+            let will_drain = match candidate.source {
+                Source::Binding => true,
+                Source::AutoScalingGroup => has_event(work, Kind::ScaleIn),
+                Source::Pod => began.elapsed() < ADDRESS_REUSED_AFTER,
+            };
             let is_used = targets.states(&candidate.id).any(|state| match state {
                 TargetState::Unused => false,
                 TargetState::Draining => true,
-                _ => scales_in || !candidate.is_attached,
+                _ => will_drain,
             });
             in_use += usize::from(is_used);
             is_used
         });
-        self.end_round();
         in_use
     }
+}
+
+fn has_event(work: &Work, kind: Kind) -> bool {
+    (work.events.iter()).any(|(record, _)| record.event.kind == kind)
 }
 
 fn report(what: &str, candidates: &[Candidate], job: &Job) {

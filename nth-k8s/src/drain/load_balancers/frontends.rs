@@ -26,6 +26,10 @@ pub(super) struct Frontends {
     by_namespace: HashMap<Arc<str>, Vec<Frontend>>,
     /// The bound groups whose targets are instances. Any node may be in any of them.
     pub instance_groups: BTreeSet<Arc<str>>,
+    /// Those of them in which a node forwards requests to pods on any node.
+    pub forwarding_groups: BTreeSet<Arc<str>>,
+    /// The bound groups whose targets are pods.
+    pub pod_groups: BTreeSet<Arc<str>>,
     pub knows_services: bool,
 }
 
@@ -37,13 +41,18 @@ impl Frontends {
         };
         let mut by_service = HashMap::<_, Vec<_>>::new();
         for binding in bindings.iter().filter(|it| !it.group.is_empty()) {
-            if !binding.has_ip_targets {
-                frontends.instance_groups.insert(binding.group.clone());
-            }
+            match binding.has_ip_targets {
+                true => frontends.pod_groups.insert(binding.group.clone()),
+                false => frontends.instance_groups.insert(binding.group.clone()),
+            };
             (by_service.entry(&binding.service).or_default()).push(binding.clone());
         }
         for service in services.into_iter().flatten() {
             let bindings = by_service.remove(&service.key()).unwrap_or_default();
+            let forwards = bindings
+                .iter()
+                .filter(|it| !it.has_ip_targets && !service.is_local);
+            (frontends.forwarding_groups).extend(forwards.map(|it| it.group.clone()));
             if service.is_local || bindings.iter().any(|it| it.has_ip_targets) {
                 let (namespace, service) = (service.key().0, service.clone());
                 let neighbours = frontends.by_namespace.entry(namespace).or_default();

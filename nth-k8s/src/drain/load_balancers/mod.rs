@@ -2,8 +2,10 @@
 //! node's own targets to drain.
 
 mod deregistration;
+mod exclusion;
 mod frontends;
 mod polls;
+mod registration;
 mod targets;
 
 pub(crate) use targets::NodeTargets;

@@ -1,7 +1,7 @@
 //! Polls each target group once for all drains, and only while one of them needs it.
 
 use crate::lock;
-use nth_core::{Target, TargetHealth, TargetState, error_chain};
+use nth_core::{Job, Step, Target, TargetHealth, TargetState, error_chain};
 use std::{
     collections::HashMap,
     net::IpAddr,
@@ -22,11 +22,11 @@ pub(super) struct Polls {
     /// Set while no call for any group succeeds. It speaks for groups whose turn has not come.
     outage: Mutex<Option<Failure>>,
     /// Signals each answer.
-    pub answered: watch::Sender<()>,
+    answered: watch::Sender<()>,
 }
 
 /// One group's poll. It runs for as long as it is held.
-pub(super) struct Poll {
+struct Poll {
     state: Arc<Mutex<State>>,
     _task: AbortOnDropHandle<()>,
 }
@@ -66,16 +66,12 @@ impl Polls {
         })
     }
 
-    pub fn of(self: &Arc<Self>, group: &Arc<str>) -> Arc<Poll> {
+    fn of(self: &Arc<Self>, group: &Arc<str>) -> Arc<Poll> {
         let mut running = lock(&self.running);
         if let Some(poll) = running.get(group).and_then(Weak::upgrade) {
             return poll;
         }
         running.retain(|_, poll| poll.strong_count() > 0);
-        if running.is_empty() {
-            // It may have ended long ago.
-            *lock(&self.outage) = None;
-        }
         let state = Arc::<Mutex<State>>::default();
         let task = tokio::spawn(self.clone().run(group.clone(), state.clone()));
         let poll = Arc::new(Poll {
@@ -86,14 +82,13 @@ impl Polls {
         poll
     }
 
-    /// What is known of a group, for a caller that waits out failures for `patience`.
-    pub fn answer(&self, poll: &Poll, patience: Duration) -> Answer {
+    /// What is known of a group, for a caller that began to ask `since`, and waits out failures
+    /// for `patience`. An earlier failure may have been another group's, or have passed.
+    fn answer(&self, poll: &Poll, since: Instant, patience: Duration) -> Answer {
         let (state, outage) = (lock(&poll.state), lock(&self.outage));
         let mut failures = state.failure.iter().chain(&*outage);
-        match (
-            failures.find(|it| it.since.elapsed() >= patience),
-            &state.targets,
-        ) {
+        let lasting = failures.find(|it| it.since.max(since).elapsed() >= patience);
+        match (lasting, &state.targets) {
             (Some(failure), _) => Answer::Unavailable(failure.cause.clone()),
             (None, Some(targets)) => Answer::Known(targets.clone()),
             (None, None) => Answer::Pending,
@@ -152,5 +147,55 @@ impl Targets {
 
     pub fn uses_any(&self, ports: &[u16]) -> bool {
         (self.by_id.values().flatten()).any(|(port, _)| ports.contains(port))
+    }
+}
+
+/// The groups that one drain asks about. Each is polled for as long as every round asks.
+pub(super) struct Questions {
+    polls: Arc<Polls>,
+    /// Each with the time of its first round.
+    this_round: HashMap<Arc<str>, (Arc<Poll>, Instant)>,
+    last_round: HashMap<Arc<str>, (Arc<Poll>, Instant)>,
+    answered: watch::Receiver<()>,
+    has_reported_failure: bool,
+}
+
+impl Questions {
+    pub fn new(polls: &Arc<Polls>) -> Self {
+        Self {
+            polls: polls.clone(),
+            this_round: HashMap::new(),
+            last_round: HashMap::new(),
+            answered: polls.answered.subscribe(),
+            has_reported_failure: false,
+        }
+    }
+
+    pub fn ask(&mut self, group: &Arc<str>, patience: Duration, job: &Job) -> Answer {
+        let (poll, since) = self.this_round.entry(group.clone()).or_insert_with(|| {
+            let earlier = self.last_round.remove(group);
+            earlier.unwrap_or_else(|| (self.polls.of(group), Instant::now()))
+        });
+        let answer = self.polls.answer(poll, *since, patience);
+        if let Answer::Unavailable(cause) = &answer
+            && !std::mem::replace(&mut self.has_reported_failure, true)
+        {
+            job.report(Step::Note(format!(
+                "Going on without knowing the health of load balancer targets: {cause}"
+            )));
+        }
+        answer
+    }
+
+    /// Stops asking about the groups that this round has left out.
+    pub fn end_round(&mut self) {
+        self.last_round = std::mem::take(&mut self.this_round);
+    }
+
+    /// Waits for news, if the last round asked anything.
+    pub async fn changed(&mut self) {
+        if self.last_round.is_empty() || self.answered.changed().await.is_err() {
+            std::future::pending().await
+        }
     }
 }

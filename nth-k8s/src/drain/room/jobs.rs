@@ -20,8 +20,8 @@ const POD: &str = "aws-node-termination-handler/pod";
 const WORKLOAD: &str = "aws-node-termination-handler/workload";
 /// A Job's name is this, and its pod's UID.
 const NAME_PREFIX: &str = "nth-placeholder-";
-/// A placeholder that another pod preempts is made again, and must then ask for room again.
-const BACKOFF_LIMIT: u32 = 1000;
+/// A placeholder that is preempted or evicted must ask for room again, however it has exited.
+const MOST_PODS: u32 = 1000;
 
 #[derive(Deserialize)]
 pub(super) struct Job {
@@ -79,7 +79,8 @@ pub(super) fn manifest(name: &str, node: &Node, spec: Value, limit: Duration) ->
         "spec": {
             "activeDeadlineSeconds": limit.as_secs().clamp(1, i32::MAX.unsigned_abs().into()),
             "ttlSecondsAfterFinished": 0,
-            "backoffLimit": BACKOFF_LIMIT,
+            "backoffLimit": MOST_PODS,
+            "completions": MOST_PODS,
             "template": { "metadata": { "labels": labels }, "spec": spec },
         },
     })

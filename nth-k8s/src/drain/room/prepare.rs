@@ -11,7 +11,8 @@ use super::{
 use crate::{
     DrainSettings, Error,
     api::{Priority, list_pods_on},
-    drain::planner::fixed_fate,
+    drain::{eviction::evict, planner::fixed_fate},
+    error::found,
     model::{Node, Pod},
 };
 use nth_core::{InterruptionEvent, Job, Step, error_chain};
@@ -86,6 +87,7 @@ impl Reservations {
             .filter(|pod| !self.ask(node, pod, order.clone()))
             .count();
         drop(order);
+        self.move_placeholders(&pods).await;
         all_created.recv().await;
         if refused > 0 {
             job.report(Step::Note(format!(
@@ -93,6 +95,21 @@ impl Reservations {
             )));
         }
         Ok(())
+    }
+
+    /// No pod can use the room that other nodes' placeholders hold here. Their Jobs make them anew.
+    async fn move_placeholders(&self, pods: &[Arc<Pod>]) {
+        let is_ours = |pod: &&Arc<Pod>| {
+            pod.is_placeholder() && pod.is_active() && *pod.namespace == *self.settings.namespace
+        };
+        for pod in pods.iter().filter(is_ours) {
+            let call = evict(pod, None);
+            let ask = || self.pods.cluster.send(&call, Priority::Routine);
+            if let Err(error) = found(self.persist(ask).await) {
+                let (pod, error) = (pod.reference(), error_chain(&error));
+                tracing::warn!(%pod, error, "Cannot move a placeholder off a prepared node");
+            }
+        }
     }
 }
 

@@ -26,14 +26,11 @@ pub(super) fn of_pod(spec: &Value) -> Value {
     total.extend(requests(spec));
     let total = merged(total, amounts(&spec["overhead"]), u128::saturating_add);
 
-    let quantities = |is_wanted: fn(&str) -> bool| -> Map<_, _> {
-        (total.iter().filter(|(name, _)| is_wanted(name)))
-            .map(|(name, amount)| (name.clone(), json!(format!("{amount}m"))))
-            .collect()
-    };
-    // Devices and huge pages cannot be overcommitted, so Kubernetes wants a limit for each.
-    let needs_limit = |name: &str| !matches!(name, "cpu" | "memory" | "ephemeral-storage");
-    json!({ "requests": quantities(|_| true), "limits": quantities(needs_limit) })
+    let quantities: Map<_, _> = (total.into_iter())
+        .map(|(name, amount)| (name, json!(format!("{amount}m"))))
+        .collect();
+    // Devices need a limit, and a LimitRange's default one may be less than the request.
+    json!({ "requests": quantities, "limits": quantities })
 }
 
 fn merged(mut all: Amounts, more: Amounts, merge: fn(u128, u128) -> u128) -> Amounts {
@@ -115,11 +112,8 @@ mod tests {
             ],
             "overhead": {"cpu": "10m"},
         });
-        let expected = json!({
-            "requests": {"cpu": "2110m", "memory": "10000m", "nvidia.com/gpu": "1000m"},
-            "limits": {"nvidia.com/gpu": "1000m"},
-        });
-        assert_eq!(of_pod(&spec), expected);
+        let all = json!({"cpu": "2110m", "memory": "10000m", "nvidia.com/gpu": "1000m"});
+        assert_eq!(of_pod(&spec), json!({"requests": all, "limits": all}));
 
         spec["resources"] = json!({"requests": {"cpu": "3"}});
         assert_eq!(of_pod(&spec)["requests"]["cpu"], "3010m");

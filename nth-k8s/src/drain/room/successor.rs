@@ -43,11 +43,12 @@ impl NodePods {
         }
     }
 
-    /// Waits until the pod has gone from the node, or is in such a state.
-    async fn until(&self, pod: &Pod, is_so: fn(&Pod) -> bool) {
+    /// Waits until the pod's controller no longer counts it.
+    async fn until_left(&self, pod: &Pod) {
+        let has_left = |pod: &Pod| !pod.is_active() || pod.released.is_some();
         let holds = |pods: &Option<ObjectList<Pod>>| {
             (pods.as_ref())
-                .is_some_and(|it| it.items.iter().all(|it| it.uid != pod.uid || is_so(it)))
+                .is_some_and(|it| it.items.iter().all(|it| it.uid != pod.uid || has_left(it)))
         };
         drop(self.current.clone().wait_for(holds).await);
     }
@@ -55,12 +56,11 @@ impl NodePods {
 
 /// Waits until the pod has a successor, or needs none. Room was asked for at `since`.
 pub(super) async fn wait(node: &NodePods, pods: &PodWatches, pod: &Pod, since: Timestamp) {
+    node.until_left(pod).await;
+    // By default a Job makes its next pod as soon as the last is told to stop.
     let Some(owner) = pod.workload_parts() else {
-        // A Job makes its next pod by then at the latest.
-        return node.until(pod, Pod::is_finished).await;
+        return;
     };
-    node.until(pod, |it| !it.is_active() || it.released.is_some())
-        .await;
     let (cluster, mut workload) = (&pods.cluster, Workload::default());
     loop {
         let ask = || owner::read(cluster, &pod.namespace, owner, Priority::Routine);

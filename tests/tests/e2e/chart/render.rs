@@ -21,6 +21,15 @@ async fn bad_values_are_refused_by_name() -> Result<()> {
         ),
         (json!({"spotPollInterval": "soon"}), "spotPollInterval"),
         (json!({"drainStrategy": "surge"}), "drainStrategy"),
+        (json!({"maxPlaceholders": -1}), "maxPlaceholders"),
+        (
+            json!({"eventActions": "rebalance=prepare"}),
+            "reserveCapacity",
+        ),
+        (
+            json!({"reserveCapacity": true, "placeholderPriorityClass": "system-node-critical", "rbac": {"admissionPolicy": false}}),
+            "placeholderPriorityClass",
+        ),
         (json!({"onInstanceStopped": "delete"}), "onInstanceStopped"),
         (
             json!({"rbac": {"extraStrategies": ["all"]}}),

@@ -1,5 +1,7 @@
 //! An API that fails, and the account's allowance in a storm.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use nth_tests::aws::{Fault, Policy};
 
@@ -83,5 +85,30 @@ async fn a_storm_polls_each_group_once_within_a_fifth_of_the_allowance() -> Resu
         calls.len()
     );
     assert!(calls.iter().all(|call| call.error.is_none()));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_group_that_cannot_be_read_ends_no_wait_for_another() -> Result<()> {
+    let scene = scene("lb-one-bad").await?;
+    let bad = App::deployment(&scene, "bad", 1).await?;
+    // Its replacement starts once the other group has failed for long, and is still polled.
+    let slow = template(&scene, "good").starts_in_turn([1, 18].map(Duration::from_secs));
+    let good = App::deployment_of(&scene, slow, 1).await?;
+    add_service(&scene, "bad", json!({})).await?;
+    bindings::bind(&scene.client, &scene.name, "bad", "no-arn", "ip").await?;
+    let arn = behind_ip_targets(&scene, &good).await?;
+    scene.namespace.budget("bad", 2).await?;
+    scene.add_node("spare").await?;
+    let mut processor = processor(&scene, &[REPLACE_FIRST]).await?;
+
+    scene.aws.scale_in(&scene.instance_id);
+    processor.wait_for_log("without knowing the health").await?;
+    let new = replacements(&good, 1).await?.remove(0);
+    stops_stay_at(&good, 0).await?;
+    assert!(!processor.log().contains("is taken out of its Services"));
+    scene.aws.set_target(&arn, address(&new), PORT, "healthy");
+    good.wait_until_moved().await?;
+    assert!(bad.stops().is_empty());
     Ok(())
 }

@@ -150,3 +150,42 @@ async fn a_target_that_drains_too_long_is_waited_for_until_the_deadline_or_the_t
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn the_only_node_that_forwards_to_a_service_stays_in_until_another_is_healthy() -> Result<()>
+{
+    let scene = scene("lb-forwards").await?;
+    add_service(&scene, "web", json!({"type": "NodePort"})).await?;
+    scene.run_guarded("web").await?;
+    let (aws, arn) = (&scene.aws, scene.aws.add_target_group("web"));
+    bindings::bind(&scene.client, &scene.name, "web", &arn, "instance").await?;
+    aws.set_target(&arn, &scene.instance_id, PORT, "healthy");
+    let mut processor = processor(&scene, &[]).await?;
+    let stays_in = async || Ok(!is_excluded(&scene).await?);
+
+    aws.scale_in(&scene.instance_id);
+    scene.wait_until_refused("web").await?;
+    wait::holds(QUIET, "no label during the evictions", stays_in).await?;
+    scene.release("web").await?;
+    processor.wait_for_log("Waiting for load balancer").await?;
+    wait::holds(QUIET, "no label after them", stays_in).await?;
+    let new = scene.add_node("new").await?;
+    aws.set_target(&arn, &new.instance_id, PORT, "healthy");
+    wait::until("the label", async || is_excluded(&scene).await).await
+}
+
+#[tokio::test]
+async fn a_local_pod_that_stays_does_not_keep_the_label_from_a_load_balancer_that_is_not_seen()
+-> Result<()> {
+    let scene = scene("lb-classic").await?;
+    scene
+        .namespace
+        .daemon_set(template(&scene, "ingress"))
+        .await?;
+    App::running(&scene, "ingress", 1).await?;
+    add_service(&scene, "ingress", local()).await?;
+    scene.run_guarded("web").await?;
+    let _processor = processor(&scene, &[EXCLUDE]).await?;
+    scene.aws.scale_in(&scene.instance_id);
+    wait::until("the label", async || is_excluded(&scene).await).await
+}

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::queue::scene::{QueueScene, Setup};
 use crate::scene::{Env, QUIET};
-use crate::strategies::app::App;
+use crate::strategies::app::{App, template};
 
 const PORT: u16 = 80;
 const REPLACE_FIRST: (&str, &str) = ("DRAIN_STRATEGY", "replace-first");

@@ -87,3 +87,41 @@ async fn a_group_with_no_healthy_target_holds_no_pod() -> Result<()> {
     scene.aws.scale_in(&scene.instance_id);
     web.wait_until_moved().await
 }
+
+#[tokio::test]
+async fn a_successor_waits_for_the_targets_of_pods_that_have_gone() -> Result<()> {
+    let scene = scene("lb-restart").await?;
+    let web = App::deployment(&scene, "web", 1).await?;
+    let (arn, old) = (behind_ip_targets(&scene, &web).await?, &web.originals[0]);
+    scene.aws.set_target(&arn, address(old), PORT, "draining");
+    let mut running = processor(&scene, &[]).await?;
+    let (action, _) = scene.aws.scale_in(&scene.instance_id);
+    running
+        .wait_for_log("Waiting for load balancer targets")
+        .await?;
+
+    running.kill()?;
+    running = processor(&scene, &[]).await?;
+    running.wait_for_log("Draining node").await?;
+    scene.hook_stays(&action).await?;
+    scene.aws.set_target(&arn, address(old), PORT, "unused");
+    scene.wait_until_completed(&action).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_target_whose_pod_stays_is_named_and_not_waited_for() -> Result<()> {
+    let scene = scene("lb-stays").await?;
+    scene
+        .namespace
+        .daemon_set(template(&scene, "ingress"))
+        .await?;
+    behind_ip_targets(&scene, &App::running(&scene, "ingress", 1).await?).await?;
+    let mut processor = processor(&scene, &[]).await?;
+    let (action, _) = scene.aws.scale_in(&scene.instance_id);
+    scene.wait_until_completed(&action).await?;
+    let line = processor
+        .wait_for_log("uses it until the instance stops")
+        .await?;
+    assert!(line.contains("lb-stays/ingress-"), "{line}");
+    Ok(())
+}

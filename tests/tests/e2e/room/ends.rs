@@ -6,11 +6,11 @@ use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 use nth_tests::aws::messages;
 use nth_tests::imds::Maintenance;
-use nth_tests::wait;
+use nth_tests::{fixtures, wait};
 use serde_json::json;
 
 use super::*;
-use crate::scene::{QUIET, STATE};
+use crate::scene::{QUIET, STATE, lingering};
 
 #[tokio::test]
 async fn a_cancelled_event_takes_its_placeholders_with_it() -> Result<()> {
@@ -87,4 +87,34 @@ async fn a_successor_takes_over_the_placeholders_of_a_drain_and_deletes_any_othe
         .await?;
     let _processor = scene.processor(&settings).await?;
     wait_until_none_is_left(&scene).await
+}
+
+#[tokio::test]
+async fn a_job_pods_placeholder_does_not_ask_for_room_beside_its_successor() -> Result<()> {
+    let scene = agent_scene("room-job").await?;
+    let pod = lingering("work")
+        .in_pool(&scene.name)
+        .spec("restartPolicy", json!("Never"));
+    let mut job = pod.annotation(LET_FINISH, "true").workload(None);
+    job["spec"]["selector"].take();
+    fixtures::create(&scene.namespace.api::<Job>(), job).await?;
+    let old = scene
+        .namespace
+        .wait_until_running("work", 1)
+        .await?
+        .remove(0);
+    let _agent = scene.agent(&env(&scene, &[])).await?;
+    let window = Timestamp::now() + SignedDuration::from_hours(1);
+    let event = Maintenance::new("instance-event-1", "system-reboot", window);
+    scene.imds.set_maintenance(&[event]);
+    placeholders(&scene, 1).await?;
+
+    let pods = scene.namespace.api::<Pod>();
+    pods.delete(&old.name_any(), &Default::default()).await?;
+    placeholders(&scene, 0).await?;
+    assert!(
+        pods.get_opt(&old.name_any()).await?.is_some(),
+        "it is still stopping"
+    );
+    Ok(())
 }

@@ -63,7 +63,8 @@ async fn a_blocked_pod_gets_a_placeholder_of_its_size_and_place_until_it_has_a_s
     let placeholder = placeholders(&scene, 1).await?.remove(0);
     assert!(!placeholder.labels().contains_key("app"));
     let spec = json!(placeholder.spec);
-    let resources = json!({"requests": {"cpu": "2500m", "memory": "2147483648"}});
+    let size = json!({"cpu": "2500m", "memory": "2147483648"});
+    let resources = json!({"requests": size, "limits": size});
     assert_eq!(spec["containers"][0]["resources"], resources);
     assert_eq!(spec["containers"][0]["image"], "nth:test");
     assert_eq!(spec["priority"], -10);

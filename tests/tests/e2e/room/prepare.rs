@@ -123,3 +123,22 @@ async fn kubernetes_frees_the_slot_of_a_dead_agent() -> Result<()> {
     );
     wait_until_none_is_left(&scene).await
 }
+
+#[tokio::test]
+async fn room_on_a_node_that_is_prepared_in_its_turn_is_asked_for_again() -> Result<()> {
+    let scene = queue_scene("prepare-host").await?;
+    App::deployment(&scene, "web", 1).await?;
+    let host = scene.add_node("host").await?;
+    let _processor = scene.processor(&env(&scene, &[PREPARE])).await?;
+    let is_on = async |node: Option<&str>| {
+        let pod = placeholders(&scene, 1).await?.remove(0);
+        Ok(pod.spec.and_then(|it| it.node_name).as_deref() == node)
+    };
+    scene.aws.send(messages::rebalance(&scene.instance_id));
+    wait::until("the placeholder's node", async || {
+        is_on(Some(&host.name)).await
+    })
+    .await?;
+    scene.aws.send(messages::rebalance(&host.instance_id));
+    wait::until("a Pending placeholder", async || is_on(None).await).await
+}
