@@ -6,6 +6,9 @@ use async_trait::async_trait;
 /// Reads load balancers' target groups. A group is named by its ARN.
 #[async_trait]
 pub trait TargetHealth: Send + Sync {
+    /// The name of an instance's Auto Scaling group. It is asked only if no event describes the instance.
+    async fn auto_scaling_group(&self, instance_id: &str) -> Result<Option<String>, BoxError>;
+
     /// The target groups in which an Auto Scaling group registers its instances.
     async fn attached_groups(&self, auto_scaling_group: &str) -> Result<Vec<String>, BoxError>;
 

@@ -71,6 +71,16 @@ async fn refresh(aws: Aws, attached: Attached) {
 
 #[async_trait]
 impl TargetHealth for TargetGroups {
+    async fn auto_scaling_group(&self, instance_id: &str) -> Result<Option<String>, BoxError> {
+        let details = self
+            .aws
+            .instance_details(&[instance_id])
+            .await?
+            .pop()
+            .flatten();
+        Ok((details.map(|it| it.auto_scaling_group)).filter(|name| !name.is_empty()))
+    }
+
     async fn attached_groups(&self, name: &str) -> Result<Vec<String>, BoxError> {
         if let Some(known) = self.known(name) {
             return Ok(known);

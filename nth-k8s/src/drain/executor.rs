@@ -201,7 +201,11 @@ impl Drain {
         }
         self.list_afresh().await?;
         (self.departures.list_is_fresh, self.arrivals.unchecked) = (true, true);
-        self.evict(job).await
+        let outcome = self.evict(job).await?;
+        if outcome.is_none() && self.targets.as_ref().is_some_and(|it| it.has_new_targets) {
+            self.await_load_balancers(job).await;
+        }
+        Ok(outcome)
     }
 
     fn set_deadline(&mut self, work: &Work) {

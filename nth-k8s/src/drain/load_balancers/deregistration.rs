@@ -4,6 +4,7 @@ use super::{
     NodeTargets,
     exclusion::Cover,
     polls::{Answer, Questions},
+    targets,
 };
 use crate::drain::until;
 use nth_core::{Job, Kind, Step, TargetState, Work, doctor::listed};
@@ -16,10 +17,12 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const LOOK_UP: Duration = Duration::from_secs(10);
 /// What is left of a deadline for the last look, and for completing the hook.
 const MARGIN: Duration = Duration::from_secs(5);
-/// If the address of a pod that has gone is not draining by then, another pod has it.
+/// If the address of a pod that has gone is not draining by then, another pod may have it.
 const ADDRESS_REUSED_AFTER: Duration = Duration::from_secs(60);
 /// The end of the label's write sends no signal, and neither does the end of the patience.
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
+
+const STILL_IN_USE: &str = "Going on, though these targets may still be in use";
 
 /// An instance or an address that may be in a group.
 struct Candidate {
@@ -48,6 +51,7 @@ impl NodeTargets {
                 .await;
         }
         self.report_gaps(job);
+        self.has_new_targets = false;
         self.refresh_frontends();
         self.questions = Questions::new(&self.shared.polls);
         let (mut candidates, mut has_announced) = (self.candidates(), false);
@@ -65,11 +69,7 @@ impl NodeTargets {
                 break;
             }
             if left.is_zero() {
-                report(
-                    "Going on, though these targets may still be in use",
-                    &candidates,
-                    job,
-                );
+                report(STILL_IN_USE, &candidates, job);
                 break;
             }
             if in_use > 0 && !std::mem::replace(&mut has_announced, true) {
@@ -107,7 +107,7 @@ impl NodeTargets {
         }
         let (frontends, mut worst) = (self.frontends.clone(), Cover::Unused);
         for group in &frontends.instance_groups {
-            let answer = self.questions.ask(group, PATIENCE, job);
+            let answer = self.questions.ask(group, targets::PATIENCE, job);
             worst = worst.max(self.cover(&answer));
         }
         worst <= Cover::Unknown
@@ -154,16 +154,17 @@ impl NodeTargets {
                 Answer::Known(_) | Answer::Pending => return true,
                 Answer::Unavailable(_) => return false,
             };
-            let will_drain = match candidate.source {
-                Source::Binding => true,
-                Source::AutoScalingGroup => has_event(work, Kind::ScaleIn),
-                Source::Pod => began.elapsed() < ADDRESS_REUSED_AFTER,
+            let states = || targets.states(&candidate.id);
+            let is_registered = states().any(|state| state != TargetState::Unused);
+            let is_used = match candidate.source {
+                _ if states().any(|state| state == TargetState::Draining) => true,
+                Source::AutoScalingGroup => is_registered && has_event(work, Kind::ScaleIn),
+                Source::Pod if is_registered && began.elapsed() >= ADDRESS_REUSED_AFTER => {
+                    report(STILL_IN_USE, std::slice::from_ref(candidate), job);
+                    false
+                }
+                Source::Binding | Source::Pod => is_registered,
             };
-            let is_used = targets.states(&candidate.id).any(|state| match state {
-                TargetState::Unused => false,
-                TargetState::Draining => true,
-                _ => will_drain,
-            });
             in_use += usize::from(is_used);
             is_used
         });

@@ -35,6 +35,8 @@ pub(crate) struct NodeTargets {
     pub(super) questions: Questions,
     /// Those of the pods that have left it, or must.
     pub(super) pod_targets: PodTargets,
+    /// They have changed since they were last waited for.
+    pub has_new_targets: bool,
     /// The write that saves them for a successor.
     saving: Option<AbortOnDropHandle<()>>,
     /// The pods that stay, and are targets themselves.
@@ -53,6 +55,7 @@ impl NodeTargets {
             attached: None,
             questions: Questions::new(&shared.polls),
             pod_targets: node.pod_targets(),
+            has_new_targets: false,
             saving: None,
             stranded: Vec::new(),
             shared,
@@ -74,9 +77,16 @@ impl NodeTargets {
         let hooked = events().filter_map(|event| Some(&event.hook.as_ref()?.group));
         let tagged = events().map(|event| &event.instance.auto_scaling_group);
         let name = hooked.chain(tagged).find(|name| !name.is_empty());
+        // A drill's event comes from no source that could describe it.
+        let is_described = events().any(|event| !event.instance.instance_type.is_empty());
+        let source = &self.shared.source;
         let attached = async {
+            let name = match name {
+                None if !is_described => source.auto_scaling_group(&work.instance_id).await?,
+                name => name.cloned(),
+            };
             match name {
-                Some(name) => self.shared.source.attached_groups(name).await,
+                Some(name) => source.attached_groups(&name).await,
                 None => Ok(Vec::new()),
             }
         };
@@ -140,6 +150,7 @@ impl NodeTargets {
             }
         }
         if has_changed {
+            self.has_new_targets = true;
             let (node, targets) = (self.node.clone(), self.pod_targets.clone());
             let task = tokio::spawn(async move { node.save_pod_targets(&targets).await });
             self.saving = Some(AbortOnDropHandle::new(task));

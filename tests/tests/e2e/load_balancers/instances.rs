@@ -189,3 +189,51 @@ async fn a_local_pod_that_stays_does_not_keep_the_label_from_a_load_balancer_tha
     scene.aws.scale_in(&scene.instance_id);
     wait::until("the label", async || is_excluded(&scene).await).await
 }
+
+#[tokio::test]
+async fn a_cancellation_during_the_wait_takes_the_label_off() -> Result<()> {
+    let scene = scene("lb-cancelled").await?;
+    attached(&scene, PORT, "draining");
+    let (before, mut processor) = (scene.marks().await?, processor(&scene, &[EXCLUDE]).await?);
+    let window = Timestamp::now() + SignedDuration::from_hours(1);
+    let health = |status| messages::health("reboot", &[&scene.instance_id], status, window);
+    scene.aws.send(health("upcoming"));
+    processor.wait_for_log("Waiting for load balancer").await?;
+    wait::until("the label", async || is_excluded(&scene).await).await?;
+    scene.aws.send(health("closed"));
+    scene
+        .wait_for_marks("the marks to go", |now| *now == before)
+        .await
+        .map(drop)
+}
+
+#[tokio::test]
+async fn a_spot_notice_cuts_a_scale_ins_wait_short() -> Result<()> {
+    let scene = scene("lb-joined").await?;
+    attached(&scene, PORT, "draining");
+    let mut processor = processor(&scene, &[]).await?;
+    let (action, _) = scene.aws.scale_in(&scene.instance_id);
+    processor.wait_for_log("Waiting for load balancer").await?;
+    let sent = Timestamp::now() - SignedDuration::from_secs(110);
+    scene
+        .aws
+        .send(messages::dated(messages::spot(&scene.instance_id), sent));
+    processor.wait_for_log("may still be in use").await?;
+    scene.wait_until_completed(&action).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_drill_sees_the_groups_of_the_auto_scaling_group() -> Result<()> {
+    let scene = scene("lb-drill").await?;
+    attached(&scene, PORT, "draining");
+    let mut command = scene.processor_command(&[("WAIT_FOR_LOAD_BALANCERS", "true")])?;
+    command.args(["drill", &scene.name, "--yes", "--deadline", "15s"]);
+    let mut drill = Process::spawn(command)?.print_log_on_drop();
+    assert!(drill.exit_status().await?.success());
+    assert!(
+        drill
+            .log()
+            .contains(&format!("{} in ingress", scene.instance_id))
+    );
+    Ok(())
+}

@@ -1,6 +1,7 @@
 //! Groups whose targets are pods.
 
 use anyhow::Result;
+use nth_tests::fixtures::PodSpec;
 
 use super::*;
 use crate::scene::EXCLUDE_LABEL;
@@ -124,4 +125,36 @@ async fn a_target_whose_pod_stays_is_named_and_not_waited_for() -> Result<()> {
         .await?;
     assert!(line.contains("lb-stays/ingress-"), "{line}");
     Ok(())
+}
+
+#[tokio::test]
+async fn a_pod_that_lands_during_the_wait_has_its_target_waited_for_too() -> Result<()> {
+    let scene = scene("lb-late").await?;
+    let web = App::deployment(&scene, "web", 1).await?;
+    let (arn, old) = (behind_ip_targets(&scene, &web).await?, &web.originals[0]);
+    scene.aws.set_target(&arn, address(old), PORT, "draining");
+    let mut processor = processor(&scene, &[]).await?;
+    let (action, _) = scene.aws.scale_in(&scene.instance_id);
+    processor.wait_for_log("Waiting for load balancer").await?;
+
+    scene.run(PodSpec::new("late").label("app", "web")).await?;
+    let late = scene.namespace.api::<Pod>().get("late").await?;
+    scene.aws.set_target(&arn, address(&late), PORT, "draining");
+    scene.aws.set_target(&arn, address(old), PORT, "unused");
+    scene.wait_until_gone("late").await?;
+    scene.hook_stays(&action).await?;
+    scene.aws.set_target(&arn, address(&late), PORT, "unused");
+    scene.wait_until_completed(&action).await.map(drop)
+}
+
+#[tokio::test]
+async fn an_address_that_is_never_deregistered_is_given_up_aloud() -> Result<()> {
+    let scene = scene("lb-reused").await?;
+    let web = App::deployment(&scene, "web", 1).await?;
+    behind_ip_targets(&scene, &web).await?;
+    let mut processor = processor(&scene, &[]).await?;
+    let (action, _) = scene.aws.scale_in(&scene.instance_id);
+    let line = processor.wait_for_log("may still be in use").await?;
+    assert!(line.contains(address(&web.originals[0])), "{line}");
+    scene.wait_until_completed(&action).await.map(drop)
 }
