@@ -15,7 +15,7 @@ use nth_sqs::{Aws, TargetGroups};
 use std::{process::ExitCode, sync::Arc};
 
 pub async fn run(command: &Command, settings: &Settings) -> Result<ExitCode, BoxError> {
-    let mut context = Context::new(
+    let context = Context::new(
         &settings.common,
         settings.policy(),
         Mode::Queue,
@@ -46,11 +46,12 @@ pub async fn run(command: &Command, settings: &Settings) -> Result<ExitCode, Box
         }
         Command::Plan(args) => plan::run(args, &context).await,
         Command::Drill(args) => {
-            if let Some(timeout) = settings.load_balancers.timeout() {
-                let aws = Aws::connect(settings.aws(), &Health::default()).await?;
-                context.load_balancers = Some((Arc::new(TargetGroups::new(&aws)), timeout));
-            }
-            drill::run(args, &context).await
+            let Some(timeout) = settings.load_balancers.timeout() else {
+                return drill::run(args, &context).await;
+            };
+            let aws = Aws::connect(settings.aws(), &Health::default()).await?;
+            let source = Arc::new(TargetGroups::new(&aws));
+            drill::run_with(args, &context, Some((source, timeout))).await
         }
     }
 }

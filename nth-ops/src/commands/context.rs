@@ -1,8 +1,7 @@
 //! What a subcommand knows of the settings.
 
 use crate::{flags::Mode, settings::CommonFlags};
-use nth_core::{Policy, TargetHealth};
-use std::{sync::Arc, time::Duration};
+use nth_core::Policy;
 
 /// What a binary tells a subcommand of its settings.
 #[non_exhaustive]
@@ -15,8 +14,6 @@ pub struct Context<'a> {
     pub mode: Mode,
     /// The node that it runs on, if the settings name one.
     pub own_node: Option<&'a str>,
-    /// What a drill's drain asks about load balancers, and how long it waits for targets to drain.
-    pub load_balancers: Option<(Arc<dyn TargetHealth>, Duration)>,
 }
 
 impl<'a> Context<'a> {
@@ -32,7 +29,6 @@ impl<'a> Context<'a> {
             policy: common.policy(policy),
             mode,
             own_node,
-            load_balancers: None,
         }
     }
 }

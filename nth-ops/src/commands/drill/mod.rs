@@ -7,13 +7,14 @@ use super::{
     context::Context,
     output::{Output, plain, print},
 };
-use nth_core::{Action, BoxError, Health, Kind};
+use nth_core::{Action, BoxError, Health, Kind, TargetHealth};
 use nth_k8s::{Cluster, Drill, Error};
 use report::Restoration;
 use runner::Runner;
 use std::{
     io::{self, IsTerminal, Write},
     process::ExitCode,
+    sync::Arc,
     time::Duration,
 };
 
@@ -50,6 +51,15 @@ fn deadline(text: &str) -> Result<Duration, String> {
 
 /// Runs the drill. It succeeds if the deadline was met and the drill was undone.
 pub async fn run(args: &Args, context: &Context<'_>) -> Result<ExitCode, BoxError> {
+    run_with(args, context, None).await
+}
+
+/// As [`run`], with a drain that waits for load balancers as in [`Drill::load_balancers`].
+pub async fn run_with(
+    args: &Args,
+    context: &Context<'_>,
+    load_balancers: Option<(Arc<dyn TargetHealth>, Duration)>,
+) -> Result<ExitCode, BoxError> {
     let health = Health::default();
     let cluster = context.common.connect(context.own_node, &health).await?;
     let mut drill = read(&cluster, &args.node.trim().to_ascii_lowercase()).await?;
@@ -70,7 +80,7 @@ pub async fn run(args: &Args, context: &Context<'_>) -> Result<ExitCode, BoxErro
         }
     }
 
-    if let Some((source, timeout)) = context.load_balancers.clone() {
+    if let Some((source, timeout)) = load_balancers {
         drill = drill.load_balancers(source, timeout);
     }
     let mut runner = Runner::new(&drill, context, args.output)?;
