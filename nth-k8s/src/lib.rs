@@ -46,6 +46,7 @@ mod record;
 mod selector;
 mod stages;
 mod strategy;
+mod weak_map;
 
 pub use api::{Cluster, ClusterSettings};
 pub use brake::UnschedulableBrake;

@@ -8,13 +8,12 @@ use super::{
     limiter::Priority,
     store::{Key, Store, Watchable},
 };
-use crate::{error::Error, lock};
+use crate::{error::Error, lock, weak_map::WeakMap};
 use futures::TryStreamExt;
 use kube::api::{WatchEvent, WatchParams};
 use nth_core::Backoff;
 use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, Weak},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 use tokio::{
@@ -183,24 +182,18 @@ fn watch_call<T: Watchable>(list: &ListCall, version: u64) -> Call {
 }
 
 /// Reflectors that are started on demand, and shared for as long as anyone holds them.
-pub(crate) struct Reflectors<T>(Mutex<HashMap<String, Weak<Reflector<T>>>>);
+pub(crate) struct Reflectors<T>(WeakMap<Reflector<T>>);
 
 impl<T> Default for Reflectors<T> {
     fn default() -> Self {
-        Self(Mutex::default())
+        Self(WeakMap::default())
     }
 }
 
 impl<T: Watchable> Reflectors<T> {
     pub fn of(&self, cluster: &Cluster, list: &ListCall) -> Arc<Reflector<T>> {
-        let mut running = lock(&self.0);
-        running.retain(|_, reflector| reflector.strong_count() > 0);
         let key = format!("{:?}", (&list.collection, &list.params));
-        let shared = running.entry(key).or_default();
-        shared.upgrade().unwrap_or_else(|| {
-            let reflector = Reflector::start(cluster, list.clone());
-            *shared = Arc::downgrade(&reflector);
-            reflector
-        })
+        let start = || Reflector::start(cluster, list.clone());
+        self.0.get_or_start(&key, start)
     }
 }

@@ -8,10 +8,10 @@ use crate::{
     api::{Limiter, ListCall, Reflector, Reflectors, Watchable},
     lock,
     model::Budget,
+    weak_map::WeakMap,
 };
 use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, Weak},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 use tokio::time::{Instant, timeout_at};
@@ -22,7 +22,7 @@ const RETRY_WATCHED: Duration = Duration::from_secs(4);
 
 #[derive(Default)]
 pub(super) struct BudgetQueues {
-    queues: Mutex<HashMap<String, Weak<BudgetQueue>>>,
+    queues: WeakMap<BudgetQueue>,
     budgets: Reflectors<Budget>,
 }
 
@@ -42,26 +42,21 @@ struct Refusal {
 
 impl BudgetQueues {
     pub fn of(&self, cluster: &Cluster, namespace: &str, budget: &str) -> Arc<BudgetQueue> {
-        let mut queues = lock(&self.queues);
-        let key = format!("{namespace}/{budget}");
-        if let Some(queue) = queues.get(&key).and_then(Weak::upgrade) {
-            return queue;
-        }
-        let path = format!("/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets");
-        let queue = Arc::new(BudgetQueue {
-            budget: budget.to_owned(),
-            line: Limiter::new(1, None),
-            budgets: self
-                .budgets
-                .of(cluster, &ListCall::new("list poddisruptionbudgets", path)),
-            last_refusal: Mutex::new(Some(Refusal {
-                at: Instant::now(),
-                version: None,
-            })),
-        });
-        queues.retain(|_, queue| queue.strong_count() > 0);
-        queues.insert(key, Arc::downgrade(&queue));
-        queue
+        self.queues
+            .get_or_start(&format!("{namespace}/{budget}"), || {
+                let path = format!("/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets");
+                Arc::new(BudgetQueue {
+                    budget: budget.to_owned(),
+                    line: Limiter::new(1, None),
+                    budgets: self
+                        .budgets
+                        .of(cluster, &ListCall::new("list poddisruptionbudgets", path)),
+                    last_refusal: Mutex::new(Some(Refusal {
+                        at: Instant::now(),
+                        version: None,
+                    })),
+                })
+            })
     }
 }
 

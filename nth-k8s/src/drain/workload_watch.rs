@@ -13,11 +13,12 @@ use crate::{
     api::{Priority, Reflector, RetryForbidden, list_pods_in},
     lock,
     model::{OwnerKind, Pod},
+    weak_map::WeakMap,
 };
 use jiff::{SignedDuration, Timestamp};
 use std::{
     collections::{HashMap, HashSet},
-    sync::{Arc, Mutex, Weak},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 use tokio::{
@@ -48,7 +49,7 @@ pub(crate) struct WorkloadWatches {
     deployments: Option<Arc<Reflector<Owner>>>,
     /// That of pods that name none.
     strategy: Strategy,
-    by_workload: Mutex<HashMap<Arc<str>, Weak<WorkloadWatch>>>,
+    by_workload: WeakMap<WorkloadWatch>,
     /// By namespace and by whether pods are replaced, so that workloads share their lists.
     neighbourhoods: Mutex<HashMap<(Arc<str>, bool), LastRead>>,
 }
@@ -98,27 +99,22 @@ impl WorkloadWatches {
             pods,
             deployments,
             strategy,
-            by_workload: Mutex::default(),
+            by_workload: WeakMap::default(),
             neighbourhoods: Mutex::default(),
         })
     }
 
     pub fn of(self: &Arc<Self>, pod: &Arc<Pod>) -> Arc<WorkloadWatch> {
-        let mut watches = lock(&self.by_workload);
-        if let Some(workload) = watches.get(&pod.workload).and_then(Weak::upgrade) {
-            return workload;
-        }
-        let (sender, state) = watch::channel(None);
-        let task = tokio::spawn(run(self.clone(), pod.clone(), sender));
-        let workload = Arc::new(WorkloadWatch {
-            state,
-            under_way: Mutex::default(),
-            evictions: Semaphore::new(EVICTIONS_IN_FLIGHT),
-            _task: AbortOnDropHandle::new(task),
-        });
-        watches.retain(|_, workload| workload.strong_count() > 0);
-        watches.insert(pod.workload.clone(), Arc::downgrade(&workload));
-        workload
+        self.by_workload.get_or_start(&pod.workload, || {
+            let (sender, state) = watch::channel(None);
+            let task = tokio::spawn(run(self.clone(), pod.clone(), sender));
+            Arc::new(WorkloadWatch {
+                state,
+                under_way: Mutex::default(),
+                evictions: Semaphore::new(EVICTIONS_IN_FLIGHT),
+                _task: AbortOnDropHandle::new(task),
+            })
+        })
     }
 
     /// The owner, if it is a Deployment that a watch in sync shows.

@@ -1,11 +1,11 @@
 //! Polls each target group once for all drains, and only while one of them needs it.
 
-use crate::lock;
+use crate::{lock, weak_map::WeakMap};
 use nth_core::{Job, Step, Target, TargetHealth, TargetState, error_chain};
 use std::{
     collections::HashMap,
     net::IpAddr,
-    sync::{Arc, Mutex, Weak},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 use tokio::{
@@ -18,7 +18,7 @@ const BETWEEN_POLLS: Duration = Duration::from_secs(1);
 
 pub(super) struct Polls {
     source: Arc<dyn TargetHealth>,
-    running: Mutex<HashMap<Arc<str>, Weak<Poll>>>,
+    running: WeakMap<Poll>,
     /// Set while no call for any group succeeds. It speaks for groups whose turn has not come.
     outage: Mutex<Option<Failure>>,
     /// Signals each answer.
@@ -60,26 +60,21 @@ impl Polls {
     pub fn new(source: Arc<dyn TargetHealth>) -> Arc<Self> {
         Arc::new(Self {
             source,
-            running: Mutex::default(),
+            running: WeakMap::default(),
             outage: Mutex::default(),
             answered: watch::Sender::new(()),
         })
     }
 
     fn of(self: &Arc<Self>, group: &Arc<str>) -> Arc<Poll> {
-        let mut running = lock(&self.running);
-        if let Some(poll) = running.get(group).and_then(Weak::upgrade) {
-            return poll;
-        }
-        running.retain(|_, poll| poll.strong_count() > 0);
-        let state = Arc::<Mutex<State>>::default();
-        let task = tokio::spawn(self.clone().run(group.clone(), state.clone()));
-        let poll = Arc::new(Poll {
-            state,
-            _task: AbortOnDropHandle::new(task),
-        });
-        running.insert(group.clone(), Arc::downgrade(&poll));
-        poll
+        self.running.get_or_start(group, || {
+            let state = Arc::<Mutex<State>>::default();
+            let task = tokio::spawn(self.clone().run(group.clone(), state.clone()));
+            Arc::new(Poll {
+                state,
+                _task: AbortOnDropHandle::new(task),
+            })
+        })
     }
 
     /// What is known of a group, for a caller that began to ask `since`, and waits out failures

@@ -12,12 +12,13 @@ use crate::{
     drain::pod_watches::PodWatches,
     lock,
     model::{Node, OwnerKind, Pod},
+    weak_map::WeakMap,
 };
 use jiff::Timestamp;
 use nth_core::{Backoff, error_chain};
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, Weak},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 use tokio::{
@@ -32,7 +33,7 @@ pub(crate) struct Reservations {
     pub(super) pods: Arc<PodWatches>,
     /// By the pod's UID.
     held: Mutex<HashMap<Arc<str>, Reservation>>,
-    node_pods: Mutex<HashMap<Arc<str>, Weak<NodePods>>>,
+    node_pods: WeakMap<NodePods>,
 }
 
 struct Reservation {
@@ -67,7 +68,7 @@ impl Reservations {
             settings,
             pods,
             held: Mutex::default(),
-            node_pods: Mutex::default(),
+            node_pods: WeakMap::default(),
         })
     }
 
@@ -128,7 +129,8 @@ impl Reservations {
 
     /// Deletes the placeholder once its pod has a successor, or after `limit`.
     async fn hold(&self, node: &Node, pod: &Pod, since: Timestamp, limit: Duration) {
-        let node_pods = self.pods_of(node);
+        let watch = || Arc::new(NodePods::watch(&self.pods, &node.name));
+        let node_pods = self.node_pods.get_or_start(&node.name, watch);
         let replaced = timeout(limit, successor::wait(&node_pods, &self.pods, pod, since)).await;
         let (node_name, name, job) = (&*node.name, pod.reference(), jobs::name_for(pod));
         let deleted = timeout(
@@ -145,17 +147,6 @@ impl Reservations {
             Ok(Err(error)) => warn_of_leftover(&job, &error),
             Err(_) => {}
         }
-    }
-
-    fn pods_of(&self, node: &Node) -> Arc<NodePods> {
-        let mut watches = lock(&self.node_pods);
-        watches.retain(|_, watch| watch.strong_count() > 0);
-        let shared = watches.entry(node.name.clone()).or_default();
-        shared.upgrade().unwrap_or_else(|| {
-            let watch = Arc::new(NodePods::watch(&self.pods, &node.name));
-            *shared = Arc::downgrade(&watch);
-            watch
-        })
     }
 
     /// Asks until the answer is one that no retry would change.
