@@ -166,6 +166,8 @@ Resources:
             Action:
               - sqs:ChangeMessageVisibility
               - sqs:DeleteMessage
+              # For doctor.
+              - sqs:GetQueueAttributes
               - sqs:ReceiveMessage
             Resource: !GetAtt Queue.Arn
           - Effect: Allow

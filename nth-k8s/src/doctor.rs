@@ -1,7 +1,7 @@
-//! Checks that nodes can be found, and that placeholders can run.
+//! Checks that the account exists, that nodes can be found, and that placeholders can run.
 
 use crate::{
-    Cluster, Error,
+    Cluster, Error, NodeIdentity, ServiceAccount,
     api::{Call, Priority},
     error::found,
 };
@@ -13,6 +13,33 @@ use nth_core::{
 use serde_json::Value;
 
 const NO_CLUSTER: &str = "the cluster cannot be asked";
+
+/// Checks that the account exists, which RBAC does not ask. False if it is known not to.
+pub async fn check_account(
+    findings: &mut Findings,
+    cluster: &Cluster,
+    account: &ServiceAccount,
+) -> Result<bool, Error> {
+    const CHECK: &str = "service account";
+    match account.exists(cluster).await {
+        Ok(true) => findings.ok(CHECK, format!("{account} exists")),
+        Ok(false) => {
+            findings.failed(
+                CHECK,
+                format!("{account} does not exist"),
+                "correct --service-account: `kubectl get serviceaccounts -A` lists them",
+            );
+            return Ok(false);
+        }
+        Err(Error::Refused { code: 403, .. }) => findings.unknown(
+            CHECK,
+            format!("you may not get serviceaccounts, so {account} may not exist"),
+            "if every permission is missing, check its name first",
+        ),
+        Err(error) => return Err(error),
+    }
+    Ok(true)
+}
 
 /// Checks that an agent finds its node by `name`. Outside a pod, having no name is no fault.
 pub async fn check_own_node(
@@ -42,12 +69,11 @@ pub async fn check_own_node(
     }
 }
 
-/// Checks that every node has a provider ID. Returns the name and the instance id of each node
-/// that is an EC2 instance, or `None` if the nodes cannot be listed.
+/// Checks that every node has a provider ID. Returns the nodes, or `None` if they cannot be listed.
 pub async fn check_provider_ids(
     findings: &mut Findings,
     cluster: Option<&Cluster>,
-) -> Option<Vec<(String, String)>> {
+) -> Option<Vec<NodeIdentity>> {
     const CHECK: &str = "provider ids";
     let nodes = match cluster {
         Some(cluster) => cluster
@@ -73,10 +99,7 @@ pub async fn check_provider_ids(
             "run the AWS cloud controller, or start the kubelet with --provider-id=aws:///ZONE/INSTANCE_ID",
         );
     }
-    let instances = nodes
-        .into_iter()
-        .filter_map(|node| Some((node.name, node.instance_id?)));
-    Some(instances.collect())
+    Some(nodes)
 }
 
 /// Checks that autoscalers act on the placeholders' PriorityClass, and that other pods preempt it.

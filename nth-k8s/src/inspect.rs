@@ -3,6 +3,7 @@
 use crate::{
     Cluster, Error, Nodes,
     api::{Call, Priority, list_nodes},
+    error::found,
     model::Node,
 };
 use kube::core::Request;
@@ -103,6 +104,20 @@ impl FromStr for ServiceAccount {
     }
 }
 
+impl fmt::Display for ServiceAccount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+impl ServiceAccount {
+    pub(crate) async fn exists(&self, cluster: &Cluster) -> Result<bool, Error> {
+        let path = format!("/api/v1/namespaces/{}/serviceaccounts", self.namespace);
+        let call = Call::get("get serviceaccounts", &Request::new(path), &self.name);
+        Ok(found(cluster.send(&call, Priority::Routine).await)?.is_some())
+    }
+}
+
 /// How a node names its instance.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -113,6 +128,8 @@ pub struct NodeIdentity {
     pub provider_id: String,
     /// Its EC2 instance, if it names one.
     pub instance_id: Option<String>,
+    /// Karpenter made it.
+    pub is_karpenters: bool,
 }
 
 impl Cluster {
@@ -158,6 +175,8 @@ impl Cluster {
             nodes.push(NodeIdentity {
                 name: node.name.to_string(),
                 instance_id: Some(node.instance_id.to_string()).filter(|id| !id.is_empty()),
+                is_karpenters: node.claim.is_some()
+                    || node.labels.get("karpenter.sh/nodepool").is_some(),
                 provider_id: node.provider_id,
             });
         })

@@ -49,6 +49,9 @@ impl Service {
         status::serve(flags, mode, health, cluster.own_node())?;
         let only_node = cluster.own_node().filter(|_| mode == Mode::Agent);
         if let Some(webhook) = flags.webhook.webhook(only_node)? {
+            if let Some(fault) = webhook.json_fault() {
+                tracing::warn!("The webhook's receiver may refuse its notifications: {fault}");
+            }
             let notifier = service.engine.notifier();
             service = service.observer(|progress| webhook.run(progress, notifier));
         }

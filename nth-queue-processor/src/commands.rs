@@ -2,7 +2,7 @@
 
 use crate::settings::Settings;
 use nth_core::{BoxError, Health, doctor::Findings};
-use nth_k8s::{Cluster, OnStopped, Permission};
+use nth_k8s::{Cluster, NodeIdentity, OnStopped, Permission};
 use nth_ops::{
     commands::{
         Command, Context,
@@ -11,7 +11,7 @@ use nth_ops::{
     },
     flags::Mode,
 };
-use nth_sqs::{Aws, TargetGroups};
+use nth_sqs::{Aws, TargetGroups, doctor::Node};
 use std::{process::ExitCode, sync::Arc};
 
 pub async fn run(command: &Command, settings: &Settings) -> Result<ExitCode, BoxError> {
@@ -31,6 +31,8 @@ pub async fn run(command: &Command, settings: &Settings) -> Result<ExitCode, Box
             setup.reserves_capacity = settings.common.capacity.reserve_capacity;
             setup.polled_hook = (settings.polls.lifecycle_hook_name.clone())
                 .filter(|_| settings.polls.poll_lifecycle_state);
+            setup.polls_spot_requests = settings.polls.poll_spot_requests;
+            setup.polls_instance_status = settings.polls.poll_instance_status;
             setup.borrowed_credentials = args.service_account.is_some();
             doctor::run(
                 args,
@@ -38,7 +40,9 @@ pub async fn run(command: &Command, settings: &Settings) -> Result<ExitCode, Box
                 needs(settings),
                 async |findings, cluster| {
                     check_settings(findings, settings, cluster);
-                    setup.nodes = nth_k8s::doctor::check_provider_ids(findings, cluster).await;
+                    let nodes = nth_k8s::doctor::check_provider_ids(findings, cluster).await;
+                    let instances = nodes.map(|nodes| nodes.into_iter().filter_map(instance));
+                    setup.nodes = instances.map(Iterator::collect);
                     nth_sqs::doctor::check(findings, &settings.aws(), &setup).await;
                 },
             )
@@ -54,6 +58,13 @@ pub async fn run(command: &Command, settings: &Settings) -> Result<ExitCode, Box
             drill::run_with(args, &context, Some((source, timeout))).await
         }
     }
+}
+
+fn instance(node: NodeIdentity) -> Option<Node> {
+    let mut instance = Node::default();
+    (instance.name, instance.instance_id) = (node.name, node.instance_id?);
+    instance.is_karpenters = node.is_karpenters;
+    Some(instance)
 }
 
 fn check_settings(findings: &mut Findings, settings: &Settings, cluster: Option<&Cluster>) {

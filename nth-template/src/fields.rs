@@ -71,6 +71,16 @@ pub struct Fields {
     pub deadline: Option<Timestamp>,
 }
 
+/// How an interruption went, as far as that is known.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// `.Problem`: what holds the drain up or made it fail.
+    pub problem: String,
+    /// `.Report`, as JSON. Without one, that is an empty dict.
+    pub report: String,
+}
+
 fn tagged(name: &'static str, json_key: &'static str, value: impl Into<Value>) -> Field {
     Field {
         name,
@@ -92,7 +102,7 @@ fn unlisted(name: &'static str, value: impl Into<Value>) -> Field {
 }
 
 impl Fields {
-    pub(crate) fn to_value(&self) -> Value {
+    pub(crate) fn to_value(&self, outcome: &Outcome) -> Value {
         let time = |at: Option<Timestamp>| at.map_or_else(Time::zero, Time::utc);
         let names = |names: &[String]| names.iter().collect::<Value>();
         let labels = self
@@ -143,6 +153,12 @@ impl Fields {
             unlisted("Phase", &self.phase),
             unlisted("PodsLeft", names(&self.pods_left)),
             unlisted("Deadline", time(self.deadline)),
+            unlisted("Problem", &outcome.problem),
+            unlisted(
+                "Report",
+                crate::json::parse(&outcome.report)
+                    .unwrap_or_else(|_| Value::dict(BTreeMap::new())),
+            ),
             // Methods of the event in Go.
             unlisted(
                 "TimeUntilEvent",

@@ -30,7 +30,7 @@ use gotmpl::parse::{DefineNode, ListNode, Parser};
 
 pub use error::TemplateError;
 use execute::Definitions;
-pub use fields::Fields;
+pub use fields::{Fields, Outcome};
 pub use value::MAX_OUTPUT_BYTES;
 
 /// The longest template, in bytes.
@@ -93,7 +93,7 @@ impl Template {
         }
         template.render(&Fields::default())?;
         // Any other failure may be down to the sample's values, which real events do not share.
-        match template.render(&sample::fields()) {
+        match template.render_sample() {
             Err(error) if error.message.starts_with(execute::UNKNOWN_FIELD) => Err(error),
             _ => Ok(template),
         }
@@ -104,8 +104,24 @@ impl Template {
     /// # Errors
     /// If a function fails on these fields, or a limit is passed.
     pub fn render(&self, fields: &Fields) -> Result<String, TemplateError> {
-        execute::run(&self.body, &self.definitions, &fields.to_value())
+        self.render_with(fields, &Outcome::default())
+    }
+
+    /// As [`Template::render`], with `.Problem` and `.Report` set.
+    ///
+    /// # Errors
+    /// The same.
+    pub fn render_with(&self, fields: &Fields, outcome: &Outcome) -> Result<String, TemplateError> {
+        execute::run(&self.body, &self.definitions, &fields.to_value(outcome))
             .map_err(|fault| fault.locate(&self.name, &self.text))
+    }
+
+    /// Fills the template in for a made-up spot interruption.
+    ///
+    /// # Errors
+    /// As [`Template::render`].
+    pub fn render_sample(&self) -> Result<String, TemplateError> {
+        self.render(&sample::fields())
     }
 }
 

@@ -128,7 +128,7 @@ fn runaway_templates_are_stopped() {
 #[test]
 fn no_function_panics_on_odd_arguments() {
     use crate::value::Value;
-    let fields = sample().to_value();
+    let fields = sample().to_value(&Default::default());
     let odd = [
         Value::Nil,
         Value::Int(i64::MIN),

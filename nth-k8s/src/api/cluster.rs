@@ -35,6 +35,7 @@ pub struct Cluster(pub(super) Arc<Connection>);
 
 pub(super) struct Connection {
     client: kube::Client,
+    name: String,
     limiter: Limiter,
     health: SourceHealth,
     settings: ClusterSettings,
@@ -59,8 +60,8 @@ impl<T> Page<T> {
 impl Cluster {
     /// Reads the credentials. It sends nothing, so it succeeds while the API server is down.
     pub async fn connect(settings: ClusterSettings, health: &Health) -> Result<Self, Error> {
-        let client = connect::client(&settings).await?;
-        Ok(Self::from_client(client, settings, health))
+        let (client, name) = connect::client(&settings).await?;
+        Ok(Self::new(client, name, settings, health))
     }
 
     /// Uses your client, and ignores the settings that say where the cluster is.
@@ -68,8 +69,13 @@ impl Cluster {
     /// Build the client from a [`kube::Config`] with `default_retry` off. kube would otherwise
     /// retry an eviction that a PodDisruptionBudget refuses, until the request times out.
     pub fn from_client(client: kube::Client, settings: ClusterSettings, health: &Health) -> Self {
+        Self::new(client, "this cluster".into(), settings, health)
+    }
+
+    fn new(client: kube::Client, name: String, settings: ClusterSettings, health: &Health) -> Self {
         Self(Arc::new(Connection {
             client,
+            name,
             limiter: Limiter::new(MAX_IN_FLIGHT, settings.rate()),
             health: health.source("KUBERNETES_API"),
             settings,
@@ -82,6 +88,11 @@ impl Cluster {
     pub async fn ping(&self) {
         let call = Call::get("get /version", &Request::new(""), "version");
         let _ = self.send_now(&call).await;
+    }
+
+    /// For people: the kubeconfig's context, and the API server's host.
+    pub fn name(&self) -> &str {
+        &self.0.name
     }
 
     /// The node that this process runs on, if the settings name it.

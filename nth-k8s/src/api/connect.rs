@@ -31,6 +31,8 @@ pub struct ClusterSettings {
     pub own_node: Option<String>,
     /// Read the cluster, but change nothing in it.
     pub dry_run: bool,
+    /// The kubeconfig's context. Default: its current one. With it, the service account is not used.
+    pub context: Option<String>,
 }
 
 impl ClusterSettings {
@@ -41,11 +43,11 @@ impl ClusterSettings {
     }
 }
 
-pub(super) async fn client(settings: &ClusterSettings) -> Result<kube::Client, Error> {
-    let host = settings
-        .service_host
-        .clone()
-        .or_else(|| variable("KUBERNETES_SERVICE_HOST"));
+/// The client, and the cluster's name for people.
+pub(super) async fn client(settings: &ClusterSettings) -> Result<(kube::Client, String), Error> {
+    let host = (settings.service_host.clone())
+        .or_else(|| variable("KUBERNETES_SERVICE_HOST"))
+        .filter(|_| settings.context.is_none());
     let kubeconfig = settings
         .kubeconfig
         .clone()
@@ -53,21 +55,21 @@ pub(super) async fn client(settings: &ClusterSettings) -> Result<kube::Client, E
     let (origin, config) = match (&kubeconfig, host) {
         (Some(paths), _) => (
             format!("the kubeconfig {}", paths.display()),
-            from_files(paths).await,
+            from_files(paths, settings).await,
         ),
         (None, Some(host)) => (
             format!("the service account in {SERVICE_ACCOUNT}"),
-            in_cluster(&host, settings),
+            in_cluster(&host, settings).map(|config| (config, None)),
         ),
         (None, None) => {
             let path = std::env::home_dir()
                 .unwrap_or_default()
                 .join(".kube/config");
             let origin = format!("{} (set KUBECONFIG, or run in a pod)", path.display());
-            (origin, from_files(&path).await)
+            (origin, from_files(&path, settings).await)
         }
     };
-    let client = config.and_then(|mut config| {
+    let client = config.and_then(|(mut config, context)| {
         // kube's own retries would hold a refused eviction for minutes.
         config.default_retry = false;
         config.connect_timeout = Some(CONNECT_TIMEOUT);
@@ -80,17 +82,33 @@ pub(super) async fn client(settings: &ClusterSettings) -> Result<kube::Client, E
                 "Using a proxy for the API server; NO_PROXY can exempt it"
             );
         }
-        Ok(super::transport::client(config)?)
+        let host = config.cluster_url.host().unwrap_or_default();
+        let name = context.map_or(host.to_owned(), |context| format!("{context} ({host})"));
+        Ok((super::transport::client(config)?, name))
     });
     client.map_err(|source| Error::Credentials { origin, source })
 }
 
-async fn from_files(paths: &Path) -> Result<Config, BoxError> {
+/// With the name of the context.
+async fn from_files(
+    paths: &Path,
+    settings: &ClusterSettings,
+) -> Result<(Config, Option<String>), BoxError> {
     let mut merged = Kubeconfig::default();
     for path in std::env::split_paths(paths).filter(|path| !path.as_os_str().is_empty()) {
         merged = merged.merge(Kubeconfig::read_from(path).map_err(without_file_content)?)?;
     }
-    Ok(Config::from_custom_kubeconfig(merged, &KubeConfigOptions::default()).await?)
+    let names: Vec<_> = merged.contexts.iter().map(|it| &*it.name).collect();
+    if let Some(context) = (settings.context.as_deref()).filter(|it| !names.contains(it)) {
+        let names = nth_core::doctor::listed(&names);
+        return Err(format!("it has no context {context:?}, only: {names}").into());
+    }
+    let options = KubeConfigOptions {
+        context: (settings.context.clone()).or_else(|| merged.current_context.clone()),
+        ..KubeConfigOptions::default()
+    };
+    let config = Config::from_custom_kubeconfig(merged, &options).await?;
+    Ok((config, options.context))
 }
 
 /// A YAML error goes on to quote the lines around it, which may hold a token.

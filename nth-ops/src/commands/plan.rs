@@ -28,7 +28,7 @@ pub struct Args {
     #[arg(long, group = "scope")]
     pub selector: Option<Selector>,
     /// `table` or `json`.
-    #[arg(long, default_value = "table", ignore_case = true)]
+    #[arg(short, long, default_value = "table", ignore_case = true)]
     pub output: Output,
 }
 

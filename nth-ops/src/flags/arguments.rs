@@ -15,6 +15,8 @@ pub(super) struct CommandLine {
     pub subcommand: Vec<String>,
     /// A subcommand's operands; without one, all that followed the flags.
     pub operands: Vec<String>,
+    /// Those followed `--`, or begin with a value that a switch did not take.
+    pub has_stray_values: bool,
     /// The name of a flag that is no setting, such as `help`. Reading ends there.
     pub other_flag: Option<String>,
 }
@@ -31,26 +33,39 @@ pub(super) fn read(
         .map_err(|_| usage("an argument is not valid UTF-8".into()))?
         .into_iter();
     let mut line = CommandLine::default();
-    let mut own_flags = Vec::new();
+    let (mut own_command, mut own_flags) = (None, Vec::new());
+    let mut follows_switch = false;
 
     while let Some(argument) = arguments.next() {
         let word = trim(&argument);
         if word == "--" {
+            line.has_stray_values = true;
             break;
         }
         // A template can leave a blank item in a list of arguments.
         if word.is_empty() {
             continue;
         }
-        let Some((name, value)) = split_flag(&argument) else {
-            match command.find_subcommand(word.to_ascii_lowercase()) {
-                Some(subcommand) if line.subcommand.is_empty() => {
-                    line.subcommand.push(subcommand.get_name().to_owned());
-                    own_flags = setting::declared(subcommand);
-                }
-                _ => line.operands.push(word.to_owned()),
-            }
-            if line.subcommand.is_empty() {
+        let short = own_command.and_then(|command| short_flag(command, word));
+        let Some((name, value)) = short.or_else(|| split_flag(&argument)) else {
+            let name = word.to_ascii_lowercase();
+            if own_command.is_some() {
+                line.operands.push(word.to_owned());
+            } else if let Some(subcommand) = command.find_subcommand(&name) {
+                line.subcommand.push(subcommand.get_name().to_owned());
+                (own_command, own_flags) = (Some(subcommand), setting::declared(subcommand));
+            } else if name == "help" || name == "version" {
+                let topic = arguments
+                    .next()
+                    .map(|word| trim(&word).to_ascii_lowercase());
+                let topic = topic.and_then(|name| command.find_subcommand(name));
+                line.subcommand.extend(topic.map(|it| it.get_name().into()));
+                line.other_flag = Some(name);
+                break;
+            } else {
+                let is_value = Syntax::Switch.normalize(word, Origin::Flag).is_ok();
+                line.has_stray_values = (follows_switch && is_value) || word == "-";
+                line.operands.push(word.to_owned());
                 break;
             }
             continue;
@@ -67,6 +82,7 @@ pub(super) fn read(
             line.other_flag = Some(name);
             break;
         };
+        follows_switch = value.is_none() && setting.syntax == Syntax::Switch;
         let value = match value {
             Some(value) => Some(value.to_owned()),
             None if setting.syntax == Syntax::Switch => Some("true".into()),
@@ -82,6 +98,22 @@ pub(super) fn read(
     }
     line.operands.extend(arguments);
     Ok(line)
+}
+
+/// As [`split_flag`], for kubectl's forms: `-o json`, `-o=json` and `-ojson`.
+fn short_flag<'a>(command: &Command, word: &'a str) -> Option<(String, Option<&'a str>)> {
+    command.get_arguments().find_map(|arg| {
+        let rest = word.strip_prefix('-')?.strip_prefix(arg.get_short()?)?;
+        let value = match rest.strip_prefix('=') {
+            None if rest.is_empty() => None,
+            // Anything else is a long flag with one dash.
+            None if (arg.get_possible_values().iter()).any(|it| it.matches(rest, true)) => {
+                Some(rest)
+            }
+            value => Some(value?),
+        };
+        Some((arg.get_long()?.to_owned(), value))
+    })
 }
 
 /// A flag's long name, and the value after its `=`.

@@ -38,6 +38,8 @@ pub(super) fn variable(flag: &str) -> String {
     match flag {
         "pod-namespace" => "NAMESPACE".into(),
         "metadata-url" => "INSTANCE_METADATA_URL".into(),
+        // `CONTEXT` may be set for some other purpose.
+        "context" => "KUBE_CONTEXT".into(),
         _ => flag.to_ascii_uppercase().replace('-', "_"),
     }
 }

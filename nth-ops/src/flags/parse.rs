@@ -1,7 +1,8 @@
 //! From a command line and variables to typed settings.
 
 use super::{
-    arguments, command,
+    arguments::{self, CommandLine},
+    command,
     incumbent::Mode,
     reference,
     setting::{self, Values},
@@ -72,6 +73,10 @@ pub(crate) fn parse_for<S: clap::Parser>(
         });
     }
 
+    if line.subcommand.is_empty() && mode.is_some() {
+        refuse_operands(&command, &line)?;
+    }
+
     let mut warnings = variables::resolve(&settings, mode, &mut line.values, environment)
         .map_err(Stop::Invalid)?;
     let flags = line.values.iter();
@@ -112,10 +117,35 @@ fn help_or_usage(command: Command, subcommand: Option<&String>, name: &str) -> S
     }
 }
 
+/// A mistyped command must not start a handler, which evicts. Go's flags end at any other word,
+/// so what a working deployment may have there is only warned of.
+fn refuse_operands(command: &Command, line: &CommandLine) -> Result<(), Stop> {
+    let Some(first) = line.operands.first() else {
+        return Ok(());
+    };
+    let is_command = |word: &&String| command.find_subcommand(word.to_lowercase()).is_some();
+    let text = if let Some(late) = line.operands.iter().find(is_command) {
+        format!("flags and commands end before '{late}': put it first, and write --switch=false")
+    } else if line.has_stray_values || first.starts_with('/') {
+        return Ok(());
+    } else if is_word(first)
+        && let Err(error) = command.clone().try_get_matches_from([first])
+    {
+        return Err(stop::from_clap(error));
+    } else {
+        "an argument is neither a flag nor a command".to_owned()
+    };
+    let error = command.clone().error(ErrorKind::InvalidSubcommand, text);
+    Err(stop::from_clap(error))
+}
+
+/// Anything but a short word may be a secret that lost its flag.
+fn is_word(text: &str) -> bool {
+    text.len() <= 12 && text.chars().all(|c| c.is_ascii_alphanumeric())
+}
+
 fn ignored_operands(first: &str, count: usize) -> String {
-    // Anything but a short word may be a secret that lost its flag.
-    let is_word = first.len() <= 12 && first.chars().all(|c| c.is_ascii_alphanumeric());
-    let from = is_word.then(|| format!(", from {first:?} on"));
+    let from = is_word(first).then(|| format!(", from {first:?} on"));
     format!(
         "Ignoring the last {count} argument(s){}: flags end at the first word that is not one, \
          and a switch takes its value as --flag=false",

@@ -288,7 +288,7 @@ fn secrets_are_never_shown() {
     let parsed = read(
         &[
             "-webhook-url=https://host/s3cret",
-            "-dry-run",
+            "--",
             "https://host/s3cret",
         ],
         &[
@@ -365,4 +365,24 @@ fn help_and_version_need_no_valid_environment() {
         "{help}"
     );
     assert!(help.starts_with("A program for tests"), "{help}");
+}
+
+#[test]
+fn a_word_that_is_no_command_starts_nothing() {
+    for (arguments, code, text) in [
+        (&["inspct"][..], 2, "similar subcommand exists: 'inspect'"),
+        (&["-dry-run", "inspct", "a"], 2, "'inspect'"),
+        (&["-dry-run", "true", "inspect", "a"], 2, "put it first"),
+        (&["--", "inspect"], 2, "put it first"),
+        (&["https://host/s3cret"], 2, "neither a flag nor a command"),
+        (&["true"], 2, "unrecognized subcommand"),
+        (&["Help"], 0, "Usage: example [OPTIONS]"),
+        (&["help", "inspect"], 0, "Usage: example inspect"),
+        (&["version"], 0, "example 1.2.3"),
+    ] {
+        let (exit, said) = refusal(arguments, &[]);
+        assert!(exit == code && said.contains(text), "{arguments:?}: {said}");
+        assert!(!said.contains("s3cret"));
+    }
+    assert!(read(&["/node-termination-handler"], &[]).is_ok());
 }

@@ -76,6 +76,9 @@ pub(super) struct PlaceFlags {
     /// A kubeconfig to use instead of the pod's service account.
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use instead of its current one.
+    #[arg(long, value_name = "NAME")]
+    pub context: Option<String>,
     /// The namespace of the guard's Secret and Lease.
     #[arg(long, default_value = "kube-system", value_name = "NAME", value_parser = object_name)]
     pub pod_namespace: String,
@@ -88,6 +91,7 @@ impl PlaceFlags {
     pub fn settings(&self) -> ClusterSettings {
         let mut settings = ClusterSettings::default();
         settings.kubeconfig.clone_from(&self.kubeconfig);
+        settings.context.clone_from(&self.context);
         settings
     }
 }

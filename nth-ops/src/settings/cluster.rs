@@ -32,6 +32,9 @@ pub struct ClusterFlags {
     /// That pod's namespace. Unset, it matches any.
     #[arg(long, value_name = "NAME")]
     pub pod_namespace: Option<String>,
+    /// The kubeconfig's context to use instead of its current one.
+    #[arg(long, value_name = "NAME")]
+    pub context: Option<String>,
 }
 
 impl ClusterFlags {
@@ -39,6 +42,7 @@ impl ClusterFlags {
         let positive = |n: Option<i32>| n.filter(|&n| n > 0).map(i32::unsigned_abs);
         let mut settings = ClusterSettings::default();
         settings.kubeconfig = self.kubeconfig.clone();
+        settings.context = self.context.clone();
         settings.service_host = self.kubernetes_service_host.clone();
         settings.service_port = self.kubernetes_service_port;
         settings.qps = positive(self.kube_api_qps);

@@ -28,6 +28,15 @@ impl Body {
         Ok(Self::File(path.into(), Mutex::new(load(path)?)))
     }
 
+    /// The template's output for a made-up event. `None` without a template, or if that fails.
+    pub(super) fn sample(&self) -> Option<String> {
+        match self {
+            Self::Standard { .. } => None,
+            Self::Inline(template) => template.render_sample().ok(),
+            Self::File(_, template) => template.lock().ok()?.render_sample().ok(),
+        }
+    }
+
     /// It may read a file. If the template fails, the standard body is better than silence.
     pub(super) fn render(&self, notification: &Notification) -> String {
         let rendered = match self {

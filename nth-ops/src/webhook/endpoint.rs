@@ -50,6 +50,12 @@ impl Endpoint {
         })
     }
 
+    pub(super) fn takes_json(&self) -> bool {
+        let kind = self.headers.get(header::CONTENT_TYPE);
+        (kind.and_then(|kind| kind.to_str().ok()))
+            .is_some_and(|kind| kind.to_ascii_lowercase().contains("json"))
+    }
+
     pub(super) async fn post(self: &Arc<Self>, body: String) -> Result<(), Failure> {
         let client = self.client.get_or_try_init(|| self.load_client()).await?;
         let request = client.post(self.url.clone()).headers(self.headers.clone());

@@ -50,6 +50,21 @@ impl Webhook {
         }
     }
 
+    /// Why the template's output is not the JSON that the headers promise. It quotes none of the
+    /// template, which may hold a secret.
+    pub fn json_fault(&self) -> Option<String> {
+        let body = self.body.sample().filter(|_| self.endpoint.takes_json())?;
+        let error = serde_json::from_str::<serde::de::IgnoredAny>(&body).err()?;
+        let cause = if body.contains(['“', '”', '„', '‘', '’']) {
+            "it has curly quotes where JSON needs straight ones".to_owned()
+        } else {
+            error.to_string()
+        };
+        Some(format!(
+            "the content type is JSON, and the template's output is not: {cause}"
+        ))
+    }
+
     /// Returns once the subscription has ended and what was queued has been tried.
     pub async fn run(self, mut progress: Subscription, notifier: Notifier) {
         let sender = Arc::new(Sender::new(self.endpoint, self.body, notifier));

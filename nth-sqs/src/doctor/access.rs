@@ -4,7 +4,7 @@ use crate::{Aws, Error, Settings};
 use nth_core::{Health, doctor::Findings};
 
 /// Looking for an instance that does not exist tries the credentials at no cost.
-const NO_INSTANCE: &str = "i-00000000000000000";
+pub const NO_INSTANCE: &str = "i-00000000000000000";
 const BAD_CREDENTIALS: [&str; 6] = [
     "AuthFailure",
     "ExpiredToken",

@@ -1,13 +1,13 @@
 //! Checks that the nodes' Auto Scaling groups can replace an instance in time.
 
-use super::access::not_inspected;
+use super::{Node, access::not_inspected};
 use crate::{Aws, Error, groups};
 use nth_core::doctor::Findings;
 use std::collections::BTreeMap;
 
 pub const CHECK: &str = "room to grow";
 
-pub async fn check(findings: &mut Findings, aws: &Aws, nodes: &[(String, String)]) {
+pub async fn check(findings: &mut Findings, aws: &Aws, nodes: &[Node]) {
     let groups = match read(aws, nodes).await {
         Ok(groups) => groups,
         Err(error) => return not_inspected(findings, CHECK, &error),
@@ -47,8 +47,8 @@ pub async fn check(findings: &mut Findings, aws: &Aws, nodes: &[(String, String)
 }
 
 /// The groups of the nodes, each with whether any of its nodes is a spot instance.
-async fn read(aws: &Aws, nodes: &[(String, String)]) -> Result<Vec<(groups::Group, bool)>, Error> {
-    let ids: Vec<_> = nodes.iter().map(|(_, id)| id.as_str()).collect();
+async fn read(aws: &Aws, nodes: &[Node]) -> Result<Vec<(groups::Group, bool)>, Error> {
+    let ids: Vec<_> = nodes.iter().map(|node| &*node.instance_id).collect();
     let mut has_spot = BTreeMap::<String, bool>::new();
     for instance in aws.instance_details(&ids).await?.into_iter().flatten() {
         *has_spot.entry(instance.auto_scaling_group).or_default() |= instance.life_cycle == "spot";

@@ -1,6 +1,9 @@
 //! Checks the instances' tags, and the lifecycle hooks of their groups.
 
-use super::access::{not_inspected, without_aws};
+use super::{
+    Node,
+    access::{not_inspected, without_aws},
+};
 use crate::{Aws, Error, Settings, TerminateHook};
 use nth_core::doctor::{Findings, listed};
 use std::{collections::BTreeSet, time::Duration};
@@ -27,21 +30,33 @@ pub fn skip(findings: &mut Findings, has_aws: bool, more: Option<&str>) {
 pub async fn check_tags(
     findings: &mut Findings,
     aws: &Aws,
-    nodes: &[(String, String)],
+    nodes: &[Node],
     settings: &Settings,
 ) -> Option<BTreeSet<String>> {
-    let ids: Vec<_> = nodes.iter().map(|(_, id)| id.as_str()).collect();
+    let ids: Vec<_> = nodes.iter().map(|node| &*node.instance_id).collect();
     let instances = aws.instance_details(&ids).await.inspect_err(|error| {
         not_inspected(findings, TAGS, error);
         not_inspected(findings, HOOKS, error);
     });
     let (mut groups, mut untagged, mut unseen) = (BTreeSet::new(), Vec::new(), Vec::new());
-    for ((name, _), details) in nodes.iter().zip(instances.ok()?) {
+    let mut left_to_karpenter = Vec::new();
+    for (node, details) in nodes.iter().zip(instances.ok()?) {
         match details {
-            None => unseen.push(name.as_str()),
-            Some(details) if !details.managed => untagged.push(name.as_str()),
-            Some(details) => _ = groups.insert(details.auto_scaling_group),
+            None => unseen.push(&*node.name),
+            Some(details) if details.managed => _ = groups.insert(details.auto_scaling_group),
+            Some(_) if node.is_karpenters => left_to_karpenter.push(&*node.name),
+            Some(_) => untagged.push(&*node.name),
         }
+    }
+    if !left_to_karpenter.is_empty() {
+        findings.advice(
+            "karpenter",
+            format!(
+                "Karpenter owns {}, so their events are left to it",
+                listed(&left_to_karpenter)
+            ),
+            "give Karpenter an interruption queue of its own; the eviction guard can protect its drains",
+        );
     }
     groups.remove("");
     if let Some(tag) = &settings.managed_tag
@@ -70,8 +85,9 @@ pub async fn check_tags(
             "no node names an instance",
             "run doctor again when one does",
         );
-    } else if untagged.is_empty() {
-        findings.ok(TAGS, format!("on {0} of {0} instances", ids.len()));
+    } else if untagged.is_empty() && left_to_karpenter.len() < ids.len() {
+        let tagged = ids.len() - left_to_karpenter.len();
+        findings.ok(TAGS, format!("on {tagged} of {} instances", ids.len()));
     }
     Some(groups)
 }

@@ -1,6 +1,7 @@
 //! Checks the credentials, the queue, and the tags, groups and lifecycle hooks of a cluster's instances.
 
 mod access;
+mod actions;
 mod capacity;
 mod instances;
 mod load_balancers;
@@ -14,8 +15,8 @@ use std::time::Duration;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Setup {
-    /// The name and the instance id of each node. `None` if the nodes cannot be listed.
-    pub nodes: Option<Vec<(String, String)>>,
+    /// `None` if the nodes cannot be listed.
+    pub nodes: Option<Vec<Node>>,
     /// How long a drain may take.
     pub drain_time: Duration,
     /// The hook that a [`LifecycleStateMonitor`](crate::LifecycleStateMonitor) completes.
@@ -26,6 +27,22 @@ pub struct Setup {
     pub reserves_capacity: bool,
     /// Drains read [`TargetGroups`](crate::TargetGroups).
     pub waits_for_load_balancers: bool,
+    /// A [`SpotRequestMonitor`](crate::SpotRequestMonitor) runs.
+    pub polls_spot_requests: bool,
+    /// An [`InstanceStatusMonitor`](crate::InstanceStatusMonitor) runs.
+    pub polls_instance_status: bool,
+}
+
+/// A node that is an EC2 instance.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Node {
+    /// Its name.
+    pub name: String,
+    /// Its instance.
+    pub instance_id: String,
+    /// Karpenter made it.
+    pub is_karpenters: bool,
 }
 
 /// Makes every check. It changes nothing, and receives no message.
@@ -43,20 +60,24 @@ pub async fn check(findings: &mut Findings, settings: &Settings, setup: &Setup) 
             None => access::without_aws(findings, load_balancers::CHECK),
         }
     }
-    findings.unknown(
-        "iam actions",
-        "receiving or deleting a message, completing a hook, heartbeats and polls are not tried",
-        "compare the role with docs/permissions.md, or run aws iam simulate-principal-policy",
-    );
     let Some((aws, nodes)) = aws.zip(setup.nodes.as_ref()) else {
+        actions::check(findings, aws, setup, None).await;
         let more = setup.reserves_capacity.then_some(capacity::CHECK);
         return instances::skip(findings, aws.is_some(), more);
     };
-    if let Some(groups) = instances::check_tags(findings, aws, nodes, settings).await {
+    let groups = instances::check_tags(findings, aws, nodes, settings).await;
+    let group = groups.iter().flatten().next().map(String::as_str);
+    actions::check(findings, Some(aws), setup, group).await;
+    // Karpenter uses no groups.
+    if let Some(groups) = groups.filter(|it| !it.is_empty() || !are_all_karpenters(nodes)) {
         let hook = setup.polled_hook.as_deref();
         instances::check_groups(findings, aws, &groups, settings, hook, held).await;
     }
     if setup.reserves_capacity {
         capacity::check(findings, aws, nodes).await;
     }
+}
+
+fn are_all_karpenters(nodes: &[Node]) -> bool {
+    !nodes.is_empty() && nodes.iter().all(|node| node.is_karpenters)
 }

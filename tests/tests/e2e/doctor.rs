@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
+use kube::config::Kubeconfig;
 use nth_tests::aws::{Fault, Group, LifecycleAction, MANAGED_TAG, Policy, messages};
 use nth_tests::cluster::Role;
 use nth_tests::imds::Tokens;
@@ -102,6 +103,9 @@ async fn the_agent_checks_the_permissions_of_its_settings() -> Result<()> {
     doctor_with(as_admin()?, &account, &missing).await?;
     let report = doctor_with(scene.agent_command(features)?, &account, &[]).await?;
     assert!(report.with("unknown").contains(&"patch nodes"));
+    let misspelt = ["--service-account", "kube-system/doctor-rbca"];
+    let report = doctor_with(as_admin()?, &misspelt, &["service account"]).await?;
+    assert!(report.says("service account", "does not exist"));
 
     let full = scene
         .plane
@@ -151,6 +155,12 @@ async fn the_agent_checks_metadata_its_node_and_the_webhook() -> Result<()> {
     let report = doctor(scene.agent_command(&wrong)?, &["node", "webhook"]).await?;
     assert!(report.says("webhook", "Nope") && !report.says("webhook", "s3cret"));
 
+    let curly = [wrong[1], ("WEBHOOK_TEMPLATE", "{“text”: “{{ .Kind }}”}")];
+    let report = doctor(scene.agent_command(&curly)?, &["webhook"]).await?;
+    assert!(report.says("webhook", "curly quotes"));
+    let as_text = ("WEBHOOK_HEADERS", r#"{"Content-Type":"text/plain"}"#);
+    doctor(scene.agent_command(&[curly[0], curly[1], as_text])?, &[]).await?;
+
     scene.imds.set_tokens(Tokens::Hang { required: false });
     let report = doctor(scene.agent_command(&[])?, &[]).await?;
     assert!(report.with("advice").contains(&"hop limit"));
@@ -180,8 +190,18 @@ async fn the_processor_checks_aws_and_takes_no_message() -> Result<()> {
     run(&[("HEARTBEAT_INTERVAL", "60")], &[HOOKS]).await?;
     let beat = ("HEARTBEAT_INTERVAL", "30");
     let healthy = run(&[beat], &[]).await?;
-    assert_eq!(healthy.with("unknown"), ["iam actions"]);
-    assert!(healthy.with("advice").is_empty());
+    assert_eq!(healthy.with("ok").len(), healthy.0.len());
+    for action in [
+        "sqs:ReceiveMessage",
+        "sqs:DeleteMessage",
+        "autoscaling:CompleteLifecycleAction",
+        "autoscaling:RecordLifecycleActionHeartbeat",
+    ] {
+        aws.set_policy(Policy::full().without(action));
+        let report = run(&[beat], &["iam actions"]).await?;
+        assert!(report.says("iam actions", &format!("{action} is not allowed")));
+    }
+    aws.set_policy(Policy::full());
 
     aws.open(&LifecycleAction {
         hook: "Terminate-LC-Hook".into(),
@@ -225,27 +245,28 @@ async fn the_processor_checks_aws_and_takes_no_message() -> Result<()> {
     aws.set_policy(Policy::incumbent().without("ec2:DescribeInstances"));
     run(&[], &["credentials"]).await?;
     aws.set_policy(Policy::incumbent());
-    let unknown = ["queue", "redrive policy", "iam actions", HOOKS];
+    let unknown = ["queue", "redrive policy", HOOKS];
     assert_eq!(run(&[], &[]).await?.with("unknown"), unknown);
 
     let untagged = scene.add_node("untagged").await?;
     aws.update_instance(&untagged.instance_id, |instance| {
         drop(instance.tags.remove(MANAGED_TAG))
     });
+    let nodes = Api::<Node>::all(scene.client.clone());
+    let pool = |name: Value| json!({"metadata": {"labels": {"karpenter.sh/nodepool": name}}});
+    fixtures::patch(&nodes, &untagged.name, pool(json!("default"))).await?;
+    assert!(run(&[], &[]).await?.says("karpenter", &untagged.name));
+    fixtures::patch(&nodes, &untagged.name, pool(Value::Null)).await?;
     let bare = json!({"metadata": {"name": "doctor-bare"}});
-    fixtures::create(&Api::<Node>::all(scene.client.clone()), bare).await?;
+    fixtures::create(&nodes, bare).await?;
     let report = run(&[], &["provider ids", "managed tag"]).await?;
     assert!(report.says("provider ids", "doctor-bare"));
     assert!(report.says("managed tag", &untagged.name) && report.says("managed tag", MANAGED_TAG));
 
     assert!(aws.message(message).receives.is_empty());
     for call in aws.all_calls() {
-        assert!(
-            ["Describe", "Get"]
-                .iter()
-                .any(|read| call.operation.starts_with(read)),
-            "{call:?}"
-        );
+        let is_read = ["Describe", "Get"].map(|read| call.operation.starts_with(read));
+        assert!(is_read.contains(&true) || call.error.is_some(), "{call:?}");
     }
     assert_only_reviews_were_written(&scene)?;
 
@@ -348,5 +369,29 @@ async fn the_processor_checks_what_the_wait_for_load_balancers_needs() -> Result
     scene.aws.set_policy(Policy::full().without(action));
     let report = doctor(command()?, &["load balancers", "terminate hooks"]).await?;
     assert!(report.says("load balancers", action));
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_context_and_the_output_are_chosen_as_in_kubectl() -> Result<()> {
+    let scene = Scene::new("doctor-context").await?;
+    let mut config = serde_json::to_value(Kubeconfig::read_from(&scene.account.kubeconfig)?)?;
+    let mut ours = config["contexts"][0].clone();
+    ours["name"] = json!("ours");
+    config["contexts"][0]["context"]["cluster"] = json!("none");
+    config["contexts"] = json!([config["contexts"][0], ours]);
+    let file = tempfile::NamedTempFile::new()?;
+    std::fs::write(&file, config.to_string())?;
+    let path = file.path().to_string_lossy();
+    let command = || scene.agent_command(&[("KUBECONFIG", &path), ("CONTEXT", "ours")]);
+
+    doctor(command()?, &["kubernetes"]).await?;
+    doctor_with(command()?, &["--context", "ours"], &[]).await?;
+    let report = doctor_with(command()?, &["--context=ourz"], &["kubernetes"]).await?;
+    assert!(report.says("kubernetes", "has no context") && report.says("kubernetes", ", ours"));
+    for form in [&["-o", "json"][..], &["-o=JSON"], &["-ojson"]] {
+        let (_, text) = output(scene.agent_command(&[])?, form).await?;
+        assert_eq!(serde_json::from_str::<Value>(&text)?["ok"], true);
+    }
     Ok(())
 }

@@ -29,6 +29,11 @@ pub(crate) async fn access(
 ) -> Option<Cluster> {
     let checked = async {
         let cluster = cluster?;
+        if let Some(account) = account
+            && !nth_k8s::doctor::check_account(findings, &cluster, account).await?
+        {
+            return Ok(cluster);
+        }
         for need in needs {
             permission(findings, &cluster, account, need).await?;
         }
@@ -133,10 +138,17 @@ pub(crate) fn webhook(findings: &mut Findings, context: &Context<'_>) {
     let flags = &context.common.webhook;
     let has_template = flags.webhook_template.is_some() || flags.webhook_template_file.is_some();
     match flags.webhook(None) {
-        Ok(Some(_)) => findings.ok(
-            "webhook",
-            "the settings and the template are valid; nothing was posted",
-        ),
+        Ok(Some(webhook)) => match webhook.json_fault() {
+            Some(fault) => findings.failed(
+                "webhook",
+                fault,
+                "correct the template, or name another content type in WEBHOOK_HEADERS",
+            ),
+            None => findings.ok(
+                "webhook",
+                "the settings and the template are valid; nothing was posted",
+            ),
+        },
         Ok(None) if has_template => {
             findings.advice("webhook", "the template is not used", "set WEBHOOK_URL")
         }

@@ -18,7 +18,7 @@ use std::process::ExitCode;
 #[non_exhaustive]
 pub struct Args {
     /// `table` or `json`.
-    #[arg(long, default_value = "table", ignore_case = true)]
+    #[arg(short, long, default_value = "table", ignore_case = true)]
     pub output: Output,
     /// Check this service account's Kubernetes permissions instead of your own.
     #[arg(long, value_name = "NAMESPACE/NAME")]

@@ -37,7 +37,7 @@ pub struct Args {
     #[arg(long)]
     pub restore: bool,
     /// `table` or `json`.
-    #[arg(long, default_value = "table", ignore_case = true)]
+    #[arg(short, long, default_value = "table", ignore_case = true)]
     pub output: Output,
 }
 

@@ -42,6 +42,7 @@ async fn an_event_on_the_bus_ends_in_a_drain() -> Result<()> {
             "ec2:DescribeInstances",
             "sqs:ChangeMessageVisibility",
             "sqs:DeleteMessage",
+            "sqs:GetQueueAttributes",
             "sqs:ReceiveMessage"
         ]
     );
@@ -98,6 +99,7 @@ async fn with_every_option_each_kind_of_message_is_routed_once() -> Result<()> {
             "elasticloadbalancing:DescribeTargetHealth",
             "sqs:ChangeMessageVisibility",
             "sqs:DeleteMessage",
+            "sqs:GetQueueAttributes",
             "sqs:ReceiveMessage",
         ]
     );
