@@ -45,6 +45,7 @@ async fn run(parsed: Parsed<Settings>, stages: Stages) -> Result<ExitCode, BoxEr
     let handler = common
         .handler(&cluster, nodes, OnStopped::Nothing)
         .stages(stages);
+    let notifier = handler.pod_notifier();
     let mut journal = handler.journal();
     if let Some(booted) = booted {
         journal = journal.booted_at(booted);
@@ -53,7 +54,7 @@ async fn run(parsed: Parsed<Settings>, stages: Stages) -> Result<ExitCode, BoxEr
         .engine_for(handler, settings.events.policy(), &cluster, health)
         .journal(Arc::new(journal));
 
-    let mut service = Service::new(engine, common, Mode::Agent, &cluster)?;
+    let mut service = Service::new(engine, common, Mode::Agent, &cluster)?.observer(notifier);
     for monitor in monitors(&settings, client, booted) {
         service = service.monitor(monitor);
     }

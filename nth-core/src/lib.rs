@@ -54,7 +54,7 @@ pub use journal::Journal;
 pub use monitor::Monitor;
 pub use policy::{Action, Policy};
 pub use progress::{
-    Blocker, Change, EventState, EventStatus, NodeInfo, Phase, PodExit, PodRef, PodStatus,
+    Blocker, Change, Duty, EventState, EventStatus, NodeInfo, Phase, PodExit, PodRef, PodStatus,
     Progress, Snapshot, Snapshots, Step, Subscription, Update,
 };
 pub use receipt::{Receipt, Settlement};

@@ -52,7 +52,7 @@ impl Monitor for UnschedulableBrake {
                     sink.health().succeeded();
                     pods.items
                         .iter()
-                        .filter(|pod| pod.is_unschedulable && pod.deletion.is_none())
+                        .filter(|pod| pod.unschedulable.is_some() && pod.deletion.is_none())
                         .filter(|pod| !pod.is_placeholder())
                         .count()
                 }

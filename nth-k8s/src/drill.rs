@@ -82,7 +82,7 @@ impl Drill {
         if marks.taint_effect == TaintEffect::NoExecute {
             marks.taint_effect = TaintEffect::NoSchedule;
         }
-        drain.delete_on_deadline = false;
+        drain.never_deletes = true;
         let handler = NodeHandler::new(&self.nodes.cluster, self.nodes.clone(), marks, drain);
         match self.load_balancers.clone() {
             Some((source, timeout)) => handler.load_balancers(source, timeout),

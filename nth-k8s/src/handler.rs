@@ -3,16 +3,17 @@
 use crate::{
     Cluster, DrainSettings, Error, MarkSettings, NodeJournal, Nodes, OnStopped, Stage, Stages,
     api::Priority,
-    drain::{Drain, Drainer, LoadBalancers, until},
+    drain::{Drain, Drainer, LoadBalancers, notify_pods, until},
     lock,
     marks::{MarkedNode, Reconciler, is_powered_off},
     model::Node,
     stages::Slot,
 };
 use async_trait::async_trait;
+use futures::future::BoxFuture;
 use nth_core::{
-    Action, BoxError, EventRecord, Handler, InterruptionEvent, Job, Journal, Outcome, Step,
-    TargetHealth, Undo, Work,
+    Action, BoxError, EventRecord, Handler, InterruptionEvent, Job, Journal, Kind, Outcome, Step,
+    Subscription, TargetHealth, Undo, Work,
 };
 use std::{
     sync::{Arc, atomic::Ordering},
@@ -68,6 +69,12 @@ impl NodeHandler {
         journal
     }
 
+    /// An observer that writes each notice on the pods that have the `notify` annotation.
+    pub fn pod_notifier(&self) -> impl FnOnce(Subscription) -> BoxFuture<'static, ()> + use<> {
+        let drainer = self.drainer.clone();
+        |progress| Box::pin(notify_pods(drainer, progress))
+    }
+
     async fn find(&self, event: &InterruptionEvent) -> Result<Option<Arc<Node>>, Error> {
         self.nodes
             .find(&event.instance_id, &event.instance.local_hostname)
@@ -80,10 +87,23 @@ impl NodeHandler {
         node.filter(|_| work.action == Action::Drain)
     }
 
-    /// Runs the stages. Each one either goes on to the next, or ends the drain with an outcome.
+    /// EC2 goes on reporting the states of an instance that has died, and by then its node is empty.
     async fn drain(&self, node: &Arc<MarkedNode>, mut job: Job) -> Result<Outcome, Error> {
+        let outcome = self.run_stages(node, &mut job).await?;
+        let is_aftermath =
+            (job.work().events.iter()).all(|it| it.0.event.kind == Kind::StateChange);
+        let (node, mut memory) = (node.node(), lock(&self.reconciler.memory));
+        let lost_boot = &mut memory.see(&node).lost_boot;
+        if is_aftermath && lost_boot.as_ref() == Some(&node.boot_id) {
+            return Ok(Outcome::NodeLost);
+        }
+        *lost_boot = (outcome == Outcome::NodeLost).then(|| node.boot_id.clone());
+        Ok(outcome)
+    }
+
+    /// Each stage either goes on to the next, or ends the drain with an outcome.
+    async fn run_stages(&self, node: &Arc<MarkedNode>, job: &mut Job) -> Result<Outcome, Error> {
         let mut drain = Drain::new(self.drainer.clone(), node.clone(), &job.work());
-        let job = &mut job;
         for slot in &self.stages.0 {
             let is_configured = match slot {
                 Slot::Room => self.drainer.reservations.is_some(),
@@ -123,7 +143,10 @@ impl NodeHandler {
                 return Ok(outcome);
             }
         }
-        Ok(Outcome::Done)
+        Ok(match drain.has_died {
+            true => Outcome::NodeLost,
+            false => Outcome::Done,
+        })
     }
 
     /// Marks the node for the work. Gives an outcome if the node has gone.

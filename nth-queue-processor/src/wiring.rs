@@ -54,12 +54,13 @@ async fn run(parsed: Parsed<Settings>, stages: Stages) -> Result<ExitCode, BoxEr
     if let Some(timeout) = settings.load_balancers.timeout() {
         handler = handler.load_balancers(Arc::new(TargetGroups::new(&aws)), timeout);
     }
+    let notifier = handler.pod_notifier();
     let journal = Arc::new(handler.journal());
     let engine = common
         .engine_for(handler, settings.policy(), &cluster, health.clone())
         .journal(journal);
 
-    let mut service = Service::new(engine, common, Mode::Queue, &cluster)?;
+    let mut service = Service::new(engine, common, Mode::Queue, &cluster)?.observer(notifier);
     if let Some(election) = settings.election.election(common, &cluster, &health)? {
         service = service.election(election);
     }

@@ -137,22 +137,32 @@ impl Snapshot {
             Step::PodGone(pod) => self.edit_pod(pod, |status| status.gone = Some(at)),
             Step::Blocked(blockers) => {
                 self.blocked = blockers.as_slice().into();
-                self.phase = Phase::Running;
                 for blocker in blockers {
-                    self.phase = Phase::Blocked;
-                    self.edit_pod(&blocker.pod, |status| status.was_blocked = true);
+                    let last = Some(Arc::new(blocker.clone()));
+                    self.edit_pod(&blocker.pod, |status| status.last_blocker = last);
                     self.each_event(work, |status| status.was_blocked = true);
                 }
+                self.follow_holdups();
             }
-            Step::Waiting(blockers) => {
-                self.waiting = blockers.as_slice().into();
-                for blocker in blockers {
-                    self.edit_pod(&blocker.pod, |status| status.has_waited = true);
-                }
+            Step::Stuck(blockers) => {
+                self.stuck = blockers.as_slice().into();
+                self.follow_holdups();
+            }
+            Step::Waiting(blockers) => self.waiting = blockers.as_slice().into(),
+            Step::PodCutShort { pod, reason } => {
+                self.edit_pod(pod, |status| _ = status.cut_short.get_or_insert(reason));
             }
             Step::Overdue { .. } => self.each_event(work, |status| status.was_stalled = true),
             _ => {}
         }
+    }
+
+    fn follow_holdups(&mut self) {
+        self.phase = match (&*self.blocked, &*self.stuck) {
+            ([], []) => Phase::Running,
+            ([], _) => Phase::Stuck,
+            _ => Phase::Blocked,
+        };
     }
 
     fn finish(&mut self, at: Timestamp, work: &Work, outcome: Outcome) {
@@ -175,7 +185,7 @@ impl Snapshot {
 
     /// Each attempt finds the pods anew. One that it misses has left since the last.
     fn find_pods(&mut self, at: Timestamp, pods: &[PodRef]) {
-        (self.blocked, self.waiting) = Default::default();
+        (self.blocked, self.waiting, self.stuck) = Default::default();
         for known in &mut self.pods {
             if !pods.iter().any(|pod| pod.is(&known.pod)) {
                 Arc::make_mut(known).gone.get_or_insert(at);
@@ -265,11 +275,12 @@ impl Snapshot {
     }
 
     fn remember(&mut self, at: Timestamp, progress: &Progress) {
-        use Step::{Blocked, NodeFound, PodGone, PodLeaving, PodsFound, Stage, Waiting};
+        use Step::{Blocked, NodeFound, PodGone, PodLeaving, PodsFound, Stage, Stuck, Waiting};
         let is_held_in_full = match progress {
             Progress::Step { step, .. } => {
                 matches!(step, NodeFound(_) | Stage(_) | PodsFound(_) | PodGone(_))
-                    || matches!(step, PodLeaving { .. } | Blocked(_) | Waiting(_))
+                    || matches!(step, PodLeaving { .. } | Blocked(_) | Waiting(_) | Stuck(_))
+                    || matches!(step, Step::PodCutShort { .. })
             }
             other => matches!(other, Progress::Finished { .. }),
         };

@@ -162,6 +162,22 @@ pub enum Step {
         /// The pods that have yet to leave.
         pods_left: Vec<PodRef>,
     },
+    /// The pods that were told to stop and should have gone by now, whenever that set changes.
+    Stuck(Vec<Blocker>),
+    /// An annotation of a pod, or of its namespace, is not obeyed.
+    AnnotationIgnored {
+        /// The pod.
+        pod: PodRef,
+        /// Which one, and why. It may hold outside text.
+        warning: String,
+    },
+    /// A pod did not get to end as it should.
+    PodCutShort {
+        /// The pod.
+        pod: PodRef,
+        /// How.
+        reason: &'static str,
+    },
 }
 
 /// A node.
@@ -193,6 +209,26 @@ pub struct PodRef {
     pub labels: Arc<BTreeMap<String, String>>,
     /// The work leaves it on the node.
     pub stays: bool,
+    /// `namespace/resource/name` of the controller whose replica it is. Empty for a Job's pod, a
+    /// DaemonSet's, and one with no controller.
+    #[serde(skip)]
+    pub workload: Arc<str>,
+    /// What it was doing. Like its labels, this is known only in [`Step::PodsFound`].
+    #[serde(skip)]
+    pub duty: Duty,
+}
+
+/// What is lost if a pod goes down with its node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Duty {
+    /// Nothing: it has ended or not begun, or it is there for the node's sake.
+    #[default]
+    None,
+    /// It runs.
+    Runs,
+    /// It is a ready replica of its workload.
+    Serves,
 }
 
 impl PodRef {
@@ -231,6 +267,9 @@ pub struct Blocker {
     pub budget: Option<String>,
     /// The cause, in words. It may hold outside text.
     pub reason: String,
+    /// Why another pod of its workload has no node, in the scheduler's words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unschedulable: Option<String>,
 }
 
 impl Blocker {
@@ -240,6 +279,25 @@ impl Blocker {
             pod,
             budget,
             reason: reason.into(),
+            unschedulable: None,
         }
+    }
+
+    /// The reason, with the scheduler's if there is one.
+    pub fn cause(&self) -> String {
+        match &self.unschedulable {
+            Some(why) => format!("{}; a replacement cannot be scheduled: {why}", self.reason),
+            None => self.reason.clone(),
+        }
+    }
+}
+
+impl fmt::Display for Blocker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "pod {}", self.pod)?;
+        if let Some(budget) = &self.budget {
+            write!(f, " (PodDisruptionBudget {budget})")?;
+        }
+        write!(f, ": {}", self.cause())
     }
 }

@@ -9,7 +9,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-pub use items::{Blocker, NodeInfo, PodExit, PodRef, Progress, Step};
+pub use items::{Blocker, Duty, NodeInfo, PodExit, PodRef, Progress, Step};
 pub(crate) use publisher::Publisher;
 pub use publisher::Subscription;
 pub use snapshot::{Change, EventState, EventStatus, Phase, PodStatus, Snapshot, Update};

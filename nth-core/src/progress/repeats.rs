@@ -22,6 +22,7 @@ impl Reported {
             Step::PodsFound(_) => format!("pods {action}"),
             Step::PodLeaving { pod, exit } => format!("{exit:?} {pod} {}", pod.uid),
             Step::Note(note) => format!("note {note}"),
+            Step::AnnotationIgnored { pod, warning } => format!("ignored {pod} {warning}"),
             Step::Overdue { .. } => "overdue".to_owned(),
             _ => return false,
         })
@@ -35,9 +36,20 @@ impl Reported {
             // Not by its reason, which changes with the budget's counts.
             Step::Blocked(all) => (all, |held| format!("blocked {:?}", held.budget)),
             Step::Waiting(all) => (all, |held| format!("waiting {}", held.reason)),
+            Step::Stuck(all) => (all, |held| format!("stuck {}", held.reason)),
             _ => return Vec::new(),
         };
-        let key = |held: &Blocker| format!("{} {} {}", held.pod, held.pod.uid, cause(held));
+        let key = |held: &Blocker| {
+            // The scheduler's counts change with every node that comes or goes.
+            let scheduler =
+                (held.unschedulable.as_ref()).map(|it| it.replace(char::is_numeric, ""));
+            format!(
+                "{} {} {} {scheduler:?}",
+                held.pod,
+                held.pod.uid,
+                cause(held)
+            )
+        };
         let new = blockers.iter().filter(|held| self.insert(key(held)));
         new.cloned().collect()
     }

@@ -28,7 +28,7 @@ pub struct Change {
     pub after: Arc<Snapshot>,
     /// The work has reported this step already, as when an attempt is repeated.
     pub is_repeat: bool,
-    /// Of a step's blocked or waiting pods, those that the work has not reported with that cause.
+    /// Of a step's blocked, stuck or waiting pods, those that the work has not reported with that cause.
     pub new_blockers: Vec<Blocker>,
 }
 
@@ -75,6 +75,8 @@ pub struct Snapshot {
     pub blocked: Arc<[Blocker]>,
     /// Likewise, the pods that wait by design.
     pub waiting: Arc<[Blocker]>,
+    /// Likewise, the pods that were told to stop and should have gone by now.
+    pub stuck: Arc<[Blocker]>,
     /// When the first notice arrived.
     pub received: Timestamp,
     /// When the first attempt began.
@@ -122,6 +124,49 @@ impl Snapshot {
             .filter(|known| !known.pod.stays && known.gone.is_none())
     }
 
+    /// What holds the work up, or what made it fail. It names three pods at most.
+    pub fn problem(&self) -> Option<String> {
+        let mut parts = Vec::new();
+        if self.phase == Phase::NodeLost {
+            parts.push("the node died before its pods had left".to_owned());
+        } else if self.phase == Phase::Failing {
+            let mut history = self.history.iter().rev();
+            parts.extend(history.find_map(|item| match &item.1 {
+                Progress::Failed { error, .. } => Some(error.clone()),
+                _ => None,
+            }));
+        } else if self.phase.has_ended() {
+            return None;
+        }
+        let is_lost = |status: &&Arc<PodStatus>| {
+            self.phase == Phase::NodeLost && status.cut_short.is_some() && !status.pod.stays
+        };
+        let left = self
+            .pods
+            .iter()
+            .filter(is_lost)
+            .filter(|it| it.gone.is_some());
+        let mut pods: Vec<_> = (left.chain(self.pods_left()))
+            .map(|status| match self.holder_of(status) {
+                Some(blocker) => (false, blocker.to_string()),
+                None if status.asked.is_some() => (true, format!("pod {}: stopping", status.pod)),
+                None => (true, format!("pod {}: not evicted", status.pod)),
+            })
+            .collect();
+        pods.sort();
+        let more = pods.len().saturating_sub(3);
+        parts.extend(pods.into_iter().take(3).map(|(_, text)| text));
+        parts.extend((more > 0).then(|| format!("and {more} more")));
+        (!parts.is_empty()).then(|| parts.join("; "))
+    }
+
+    /// What holds the pod now or, on a node that has died, last did.
+    pub fn holder_of<'a>(&'a self, status: &'a PodStatus) -> Option<&'a Blocker> {
+        let mut held = (self.blocked.iter().chain(&*self.stuck)).chain(&*self.waiting);
+        let last = (status.last_blocker.as_deref()).filter(|_| self.phase == Phase::NodeLost);
+        held.find(|held| held.pod.is(&status.pod)).or(last)
+    }
+
     /// The node's name, once it is found.
     pub fn node_name(&self) -> Option<&str> {
         self.node.as_ref().map(|node| node.name.as_str())
@@ -143,6 +188,8 @@ pub enum Phase {
     Failing,
     /// A pod cannot leave.
     Blocked,
+    /// A pod that was told to stop has not gone.
+    Stuck,
     /// An attempt is under way.
     Running,
     /// The work is not due yet, or waits its turn.
@@ -218,10 +265,10 @@ pub struct PodStatus {
     pub pod: PodRef,
     /// It was on the node when an attempt began, and is no late arrival.
     pub was_found: bool,
-    /// It has been blocked, now or earlier.
-    pub was_blocked: bool,
-    /// It has waited by design, now or earlier.
-    pub has_waited: bool,
+    /// What last blocked it, now or earlier.
+    pub last_blocker: Option<Arc<Blocker>>,
+    /// How it did not get to end as it should.
+    pub cut_short: Option<&'static str>,
     /// How it was last asked to leave.
     pub exit: Option<PodExit>,
     /// When it was first asked.

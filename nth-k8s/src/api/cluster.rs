@@ -1,11 +1,12 @@
 //! The connection that every request goes through.
 
 use super::{
-    call::{Call, ListCall, ObjectList, is_write},
+    call::{Call, ListCall, ObjectList, is_write, list_pods},
     connect::{self, ClusterSettings},
     limiter::{Limiter, Priority},
+    reflector::Reflector,
 };
-use crate::{error::Error, lock};
+use crate::{error::Error, lock, model::Pod};
 use bytes::Bytes;
 use futures::{StreamExt, stream::BoxStream};
 use http::{Method, header};
@@ -15,7 +16,7 @@ use nth_core::{Health, SourceHealth};
 use serde::{Deserialize, de::DeserializeOwned};
 use std::{
     collections::{BTreeSet, HashMap},
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, Weak},
     time::Duration,
 };
 use tokio::time::{Instant, timeout};
@@ -42,6 +43,7 @@ pub(super) struct Connection {
     missing_permissions: Mutex<BTreeSet<&'static str>>,
     /// When each call was last forbidden for certain.
     pub forbidden: Mutex<HashMap<&'static str, Instant>>,
+    all_pods: Mutex<Weak<Reflector<Pod>>>,
 }
 
 #[derive(Deserialize)]
@@ -81,6 +83,7 @@ impl Cluster {
             settings,
             missing_permissions: Mutex::default(),
             forbidden: Mutex::default(),
+            all_pods: Mutex::default(),
         }))
     }
 
@@ -102,6 +105,19 @@ impl Cluster {
 
     pub(crate) fn is_dry_run(&self) -> bool {
         self.0.settings.dry_run
+    }
+
+    /// Starts a watch of every pod, which observers read too for as long as it is held.
+    pub(crate) fn watch_pods(&self) -> Arc<Reflector<Pod>> {
+        let reflector = Reflector::start(self, list_pods());
+        *lock(&self.0.all_pods) = Arc::downgrade(&reflector);
+        reflector
+    }
+
+    /// That watch, if it runs and is in sync.
+    pub(crate) fn watched_pods(&self) -> Option<Arc<Reflector<Pod>>> {
+        let reflector = lock(&self.0.all_pods).upgrade();
+        reflector.filter(|it| it.is_in_sync())
     }
 
     /// Logs, once, that a slower way is taken for want of a permission.

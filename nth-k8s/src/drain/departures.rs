@@ -5,7 +5,8 @@ use super::{
     request::RequestUpdate,
     workload_watch::Turn,
 };
-use crate::model::Pod;
+use crate::model::{Pod, PodPhase};
+use jiff::Timestamp;
 use nth_core::{Blocker, PodExit, PodRef, Step};
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -37,6 +38,10 @@ pub(super) struct Departures {
     left_behind: BTreeSet<Arc<str>>,
     /// One of them is stuck, as of the latest plan.
     pub has_stuck: bool,
+    /// A running pod has left.
+    pub has_moved: bool,
+    /// The pods that ended or vanished while they ran, without being told to by this drain.
+    pub vanished: Vec<PodRef>,
 }
 
 struct Departure {
@@ -44,6 +49,10 @@ struct Departure {
     fate: Fate,
     state: RequestState,
     listed: bool,
+    /// It ran when the drain first saw it.
+    ran: bool,
+    /// It still ran when the latest request about it began.
+    ran_when_asked: bool,
     /// What the log has said of it.
     notes: BTreeSet<String>,
 }
@@ -101,6 +110,11 @@ impl Departure {
     }
 }
 
+/// The end of a grace period is rounded down to a second.
+fn has_passed(grace_end: Timestamp) -> bool {
+    Timestamp::now().as_second() > grace_end.as_second()
+}
+
 impl Departures {
     pub fn is_empty(&self) -> bool {
         self.by_uid.is_empty()
@@ -155,6 +169,8 @@ impl Departures {
                 fate,
                 state: RequestState::Idle,
                 listed: true,
+                ran: pod.is_active() && pod.phase == PodPhase::Running,
+                ran_when_asked: false,
                 notes: BTreeSet::new(),
             };
             let departure = self.by_uid.entry(pod.uid.clone()).or_insert_with(new);
@@ -170,6 +186,7 @@ impl Departures {
                 departure.state = RequestState::Idle;
             }
             if let (Fate::Now(what), RequestState::Idle) = (fate, &departure.state) {
+                departure.ran_when_asked = pod.phase == PodPhase::Running;
                 departure.state = RequestState::Asking {
                     what,
                     started: start(&pod, what),
@@ -183,9 +200,26 @@ impl Departures {
             if departure.listed || departure.state.is_first_request() {
                 return true;
             }
-            self.list_is_fresh |=
-                matches!(departure.state, RequestState::Asked { by_us: true, .. });
-            self.answers.remove(uid);
+            let was_asked = matches!(departure.state, RequestState::Asked { by_us: true, .. });
+            let was_refused = self
+                .answers
+                .remove(uid)
+                .is_some_and(|it| it.eviction_refused);
+            let (pod, is_clean) = (&departure.pod, departure.pod.phase == PodPhase::Succeeded);
+            self.list_is_fresh |= was_asked;
+            self.has_moved |= departure.ran;
+            if departure.ran
+                && !(was_asked && departure.ran_when_asked)
+                && (was_refused || !is_clean)
+            {
+                self.vanished.push(pod.reference());
+            }
+            if !is_clean && departure.ran_when_asked && pod.deletion.is_some_and(has_passed) {
+                report(Step::PodCutShort {
+                    pod: pod.reference(),
+                    reason: "it was still running at the end of its grace period",
+                });
+            }
             report(Step::PodGone(departure.pod.reference()));
             false
         });
@@ -227,6 +261,15 @@ impl Departures {
                 } else {
                     PodExit::Evicted
                 };
+                let cut_short = match exit {
+                    _ if !departure.ran_when_asked => None,
+                    PodExit::Deleted => Some("it was deleted past its budget, before the deadline"),
+                    _ => (departure.pod.is_task()).then_some("it was evicted before it finished"),
+                };
+                if let Some(reason) = cut_short {
+                    let pod = pod.clone();
+                    report(Step::PodCutShort { pod, reason });
+                }
                 report(Step::PodLeaving { pod, exit });
                 let _turn = match state {
                     RequestState::Asking { started, .. } => started.1.take(),
@@ -288,31 +331,25 @@ impl Departures {
     }
 
     /// The pods that the cluster will not let go.
-    pub fn blocked(&self) -> Vec<Blocker> {
-        let blocked = self
-            .by_uid
-            .values()
-            .filter_map(|departure| match &departure.state {
-                RequestState::Asking { blocker, .. } if departure.pod.deletion.is_none() => {
-                    blocker.clone()
-                }
-                _ => None,
-            });
-        blocked.collect()
+    pub fn blocked(&self) -> impl Iterator<Item = (&Arc<Pod>, Blocker)> {
+        self.by_uid.values().filter_map(|it| match &it.state {
+            RequestState::Asking { blocker, .. } if it.pod.deletion.is_none() => {
+                Some((&it.pod, blocker.clone()?))
+            }
+            _ => None,
+        })
     }
 
     /// The pods that the plan keeps waiting.
-    pub fn waiting(&self) -> Vec<Blocker> {
-        let waiting =
-            self.by_uid
-                .values()
-                .filter_map(|departure| match (departure.fate, &departure.state) {
-                    (Fate::Waits(reason), RequestState::Idle) => {
-                        Some(Blocker::new(departure.pod.reference(), None, reason))
-                    }
-                    _ => None,
-                });
-        waiting.collect()
+    pub fn waiting(&self) -> impl Iterator<Item = (&Arc<Pod>, Blocker)> {
+        self.by_uid
+            .values()
+            .filter_map(|it| match (it.fate, &it.state) {
+                (Fate::Waits(reason), RequestState::Idle) => {
+                    Some((&it.pod, Blocker::new(it.pod.reference(), None, reason)))
+                }
+                _ => None,
+            })
     }
 
     pub fn references(&self) -> Vec<PodRef> {

@@ -4,6 +4,8 @@ use super::{
     DrainSettings, LoadBalancers, Reservations,
     budget_queue::BudgetQueues,
     draining::Draining,
+    holdups::UnschedulablePods,
+    namespaces::NamespaceWatches,
     owner::Owner,
     planner::{Fate, fixed_fate, stuck_at},
     pod_watches::PodWatches,
@@ -15,6 +17,7 @@ use crate::{
     api::{Limiter, ListCall, Priority, Reflector, Reflectors, list_pods, list_pods_on},
     model::{Attachment, Node, OwnerKind, Pod},
     nodes::NodeClaims,
+    weak_map::WeakMap,
 };
 use jiff::Timestamp;
 use nth_core::{Job, Step, error_chain};
@@ -45,6 +48,9 @@ pub(crate) struct Drainer {
     /// The turns of pods that are leaving their Services.
     pub(super) withdrawals: Semaphore,
     pub workloads: Arc<WorkloadWatches>,
+    pub namespaces: NamespaceWatches,
+    /// By namespace.
+    pub(super) unschedulable: WeakMap<UnschedulablePods>,
     pub(super) draining: Arc<Draining>,
     /// A dry run has neither, since no pod leaves in one.
     pub reservations: Option<Arc<Reservations>>,
@@ -75,7 +81,9 @@ impl Drainer {
     ) -> Self {
         let pods = Arc::new(PodWatches::new(cluster, !nodes.is_named()));
         Self {
-            workloads: WorkloadWatches::new(pods.clone(), deployments, settings.strategy),
+            workloads: WorkloadWatches::new(pods.clone(), deployments),
+            namespaces: NamespaceWatches::default(),
+            unschedulable: WeakMap::default(),
             reservations: (settings.placeholders.clone())
                 .filter(|_| !cluster.is_dry_run())
                 .map(|placeholders| Reservations::new(pods.clone(), placeholders)),
@@ -173,7 +181,7 @@ pub(super) fn pods_found<'a>(pods: impl Iterator<Item = (&'a Arc<Pod>, bool)>) -
         .map(|(pod, stays)| {
             let mut reference = pod.reference();
             reference.labels = Arc::new(pod.labels.parse());
-            reference.stays = stays;
+            (reference.stays, reference.duty) = (stays, pod.duty());
             reference
         })
         .collect();

@@ -6,14 +6,14 @@ use super::{
     departures::Departures,
     drainer::pods_found,
     draining,
+    holdups::Holdups,
     load_balancers::NodeTargets,
-    overdue::{Overdue, until},
+    overdue::{self, Overdue, until},
     planner::{DrainingNode, Fate, PodDecision, Situation, fixed_fate, needs_workload, plan},
     request::{Request, RequestUpdate},
     room::RoomRequests,
+    surroundings::Surroundings,
     volumes,
-    workload::Workload,
-    workload_watch::WorkloadWatch,
 };
 use crate::{
     Error,
@@ -21,24 +21,19 @@ use crate::{
     marks::{MarkedNode, Presence},
     model::{Node, Pod},
 };
-use futures::{StreamExt, stream::FuturesUnordered};
 use jiff::Timestamp;
-use nth_core::{Action, Blocker, Job, Outcome, PodExit, Step, Work};
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use nth_core::{Action, Job, Outcome, PodExit, Step, Work};
+use std::{sync::Arc, time::Duration};
 use tokio::{
-    sync::{mpsc, watch},
+    sync::mpsc,
     time::{Instant, sleep_until},
 };
 use tokio_util::task::AbortOnDropHandle;
 
-/// Refusals come in bunches, and one report serves a bunch.
-const REPORT_DELAY: Duration = Duration::from_millis(100);
 /// Another drain's start or end sends no signal, and neither does a clock jump.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// A node that was seen empty this recently needs no last look.
 const JUST_NOW: Duration = Duration::from_millis(100);
-
-type WatchedWorkload = (Arc<WorkloadWatch>, watch::Receiver<Option<Arc<Workload>>>);
 
 /// One node's drain. Dropping it stops every request that is still being tried.
 pub(crate) struct Drain {
@@ -53,15 +48,15 @@ pub(crate) struct Drain {
     pods: Option<ObjectList<Pod>>,
     arrivals: Arrivals,
     departures: Departures,
-    workload_watches: HashMap<Arc<str>, WatchedWorkload>,
+    surroundings: Surroundings,
     /// An agent's look at other agents' drains, while it has a pod that takes turns with theirs.
     other_drains: Option<AbortOnDropHandle<()>>,
     update_sender: mpsc::Sender<(Arc<str>, RequestUpdate)>,
     news: mpsc::Receiver<(Arc<str>, RequestUpdate)>,
     announced: bool,
-    /// The blocked and the waiting pods, as last reported.
-    reported: (Vec<Blocker>, Vec<Blocker>),
-    report_at: Option<Instant>,
+    holdups: Holdups,
+    /// Its pods have gone, but with the node and not before it.
+    pub has_died: bool,
     plan_at: Option<Instant>,
     taint_check_at: Instant,
     overdue: Overdue,
@@ -76,6 +71,7 @@ impl Drain {
         Self {
             watcher: drainer.pods.on(&node.name, Priority::by(work.deadline)),
             overdue: Overdue::new(&drainer),
+            surroundings: Surroundings::new(&drainer),
             room: drainer.reservations.clone().map(RoomRequests::new),
             targets: (drainer.load_balancers.get())
                 .map(|shared| NodeTargets::new(shared.clone(), target.clone(), work)),
@@ -88,13 +84,12 @@ impl Drain {
             pods: None,
             arrivals: Arrivals::default(),
             departures: Departures::default(),
-            workload_watches: HashMap::new(),
             other_drains: None,
             update_sender,
             news,
             announced: false,
-            reported: Default::default(),
-            report_at: None,
+            holdups: Holdups::default(),
+            has_died: false,
             plan_at: None,
             taint_check_at: Instant::now(),
         }
@@ -145,7 +140,9 @@ impl Drain {
             self.look_for_taint().await;
             self.departures.forget_old_refusals();
             if self.pods.is_some() && self.advance(job)? && self.confirm_empty(job).await? {
-                self.report_holdups(job);
+                self.holdups.report(job);
+                self.has_died |=
+                    overdue::took_its_pods(&self.target, &self.departures, &work, job).await;
                 self.emptied = Some(Instant::now());
                 let has_died =
                     self.departures.has_stuck && self.target.node().ready_since.is_none();
@@ -155,7 +152,8 @@ impl Drain {
                 continue;
             }
             let wake_at = self
-                .report_at
+                .holdups
+                .wake_at()
                 .into_iter()
                 .chain(self.plan_at)
                 .chain(self.departures.retry_at)
@@ -173,13 +171,12 @@ impl Drain {
                     Err(error) if error.is_transient() || self.pods.is_some() => self.drainer.cluster.note_failure(&error),
                     Err(error) => return Err(error),
                 },
-                () = any_change(&mut self.workload_watches) => {}
+                () = self.surroundings.changed() => {}
+                () = self.holdups.changed() => {}
                 () = news_of(&mut self.targets) => {}
                 () = sleep_until(wake_at) => {}
             }
-            if self.report_at.is_some_and(|at| at <= Instant::now()) {
-                self.report_holdups(job);
-            }
+            self.holdups.report_if_due(job);
             if self.overdue.check_at <= Instant::now()
                 && (self.overdue)
                     .check(&self.drainer, &self.target, &self.departures, &work, job)
@@ -237,7 +234,7 @@ impl Drain {
         let waits = |pod: &Arc<Pod>| {
             pod.placement.needs_taint
                 && pod.released.is_none()
-                && needs_workload(pod, &self.drainer.settings)
+                && needs_workload(pod, &self.surroundings.settings)
         };
         if self.node.has_cordon_taint()
             || Instant::now() < self.taint_check_at
@@ -262,29 +259,18 @@ impl Drain {
     fn advance(&mut self, job: &Job) -> Result<bool, Error> {
         let (drainer, dry_run) = (&self.drainer, self.drainer.cluster.is_dry_run());
         let pods = self.pods.as_ref().map_or(&[][..], |pods| &pods.items);
-        for pod in pods
-            .iter()
-            .filter(|pod| !dry_run && needs_workload(pod, &drainer.settings))
-        {
-            self.workload_watches
-                .entry(pod.workload.clone())
-                .or_insert_with(|| {
-                    let workload_watch = drainer.workloads.of(pod);
-                    (workload_watch.clone(), workload_watch.state.clone())
-                });
+        if !self.surroundings.read_namespaces(drainer, pods) {
+            self.plan_at = None;
+            return Ok(false);
         }
-        let under_way = (self.workload_watches.values())
-            .flat_map(|(workload_watch, _)| workload_watch.under_way())
-            .collect();
-        let workloads: HashMap<_, _> = (self.workload_watches.iter_mut())
-            .filter_map(|(key, (_, state))| Some((key.clone(), state.borrow_and_update().clone()?)))
-            .collect();
+        let workloads = self.surroundings.read_workloads(drainer, pods);
+        let settings = &self.surroundings.settings;
         let replicas = workloads.values().flat_map(|workload| &workload.pods);
         let hands_over = !drainer.nodes.is_named();
         let traffic = self.targets.as_mut().map(|targets| {
             let leaves = |pod: &Pod| {
                 let is_returning = self.arrivals.returning.contains(&pod.uid);
-                let fate = fixed_fate(pod, &drainer.settings, hands_over, is_returning);
+                let fate = fixed_fate(pod, settings, hands_over, is_returning);
                 matches!(fate, None | Some(Fate::Leaving))
             };
             let pods: Vec<_> = pods.iter().map(|pod| (&**pod, leaves(pod))).collect();
@@ -292,7 +278,7 @@ impl Drain {
         });
         let situation = Situation {
             traffic: &traffic.unwrap_or_default(),
-            settings: &drainer.settings,
+            settings,
             pods,
             returning: &self.arrivals.returning,
             answers: &self.departures.answers,
@@ -300,7 +286,7 @@ impl Drain {
             draining: &drainer.draining.among(replicas.map(|pod| &pod.node)),
             knows_drains: !drainer.nodes.is_named()
                 || (self.other_drains.is_some() && drainer.draining.knows_others()),
-            under_way: &under_way,
+            under_way: &self.surroundings.under_way(),
             hands_over,
             hold_stage: None,
             is_tainted: self.node.has_cordon_taint(),
@@ -319,6 +305,12 @@ impl Drain {
                     is_protected || matches!(decision.fate, Fate::Stays(_)),
                 )
             })));
+            for pod in pods {
+                for warning in settings.warnings(pod) {
+                    let pod = pod.reference();
+                    job.report(Step::AnnotationIgnored { pod, warning });
+                }
+            }
         }
         // As with kubectl, one protected pod keeps all in place. With a deadline that saves nothing,
         // so the drain fails only once the others have left.
@@ -358,9 +350,10 @@ impl Drain {
             .map(until);
         self.plan_at = next_change
             .map(|wait| Instant::now() + if waits { wait.min(LONGEST_WAIT) } else { wait });
+        self.holdups.see_stuck(&plan, &self.target.node());
         self.departures
             .follow(plan, &|step| job.report(step), |pod, what| {
-                let workload = self.workload_watches.get(&pod.workload).map(|it| &it.0);
+                let workload = self.surroundings.workload_watch(pod);
                 Request::start(
                     drainer,
                     pod,
@@ -370,11 +363,7 @@ impl Drain {
                     &self.update_sender,
                 )
             });
-        if self.report_at.is_none()
-            && (self.departures.blocked(), self.departures.waiting()) != self.reported
-        {
-            self.report_at = Some(Instant::now() + REPORT_DELAY);
-        }
+        self.holdups.see(drainer, &self.departures, &workloads);
         if !self.departures.is_empty() {
             return Ok(false);
         }
@@ -408,18 +397,6 @@ impl Drain {
             targets.await_deregistration(job).await;
         }
     }
-
-    fn report_holdups(&mut self, job: &Job) {
-        self.report_at = None;
-        let (blocked, waiting) = (self.departures.blocked(), self.departures.waiting());
-        if blocked != self.reported.0 {
-            job.report(Step::Blocked(blocked.clone()));
-        }
-        if waiting != self.reported.1 {
-            job.report(Step::Waiting(waiting.clone()));
-        }
-        self.reported = (blocked, waiting);
-    }
 }
 
 impl Drop for Drain {
@@ -437,19 +414,6 @@ async fn drain_work(job: &mut Job) -> Arc<Work> {
         }
         job.changed().await;
     }
-}
-
-async fn any_change(workload_watches: &mut HashMap<Arc<str>, WatchedWorkload>) {
-    let mut changes: FuturesUnordered<_> = workload_watches
-        .values_mut()
-        .map(|(_, state)| state.changed())
-        .collect();
-    while let Some(change) = changes.next().await {
-        if change.is_ok() {
-            return;
-        }
-    }
-    std::future::pending().await
 }
 
 async fn news_of(targets: &mut Option<NodeTargets>) {

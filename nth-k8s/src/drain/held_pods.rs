@@ -183,8 +183,8 @@ impl HeldPods {
             let is_holding = circumstances.stage == HoldStage::Holding;
             (pods.iter()).find(|pod| pod.is_active() && (is_holding || pod.released.is_some()))
         });
-        let watch = |pod| {
-            let watch = self.drainer.workloads.of(pod);
+        let watch = |pod: &Arc<Pod>| {
+            let watch = (self.drainer.workloads).of(pod, self.drainer.settings.strategy_of(pod));
             (watch.clone(), watch.state.clone())
         };
         self.workload = moving.map(|pod| self.workload.take().unwrap_or_else(|| watch(pod)));
@@ -210,7 +210,7 @@ impl HeldPods {
                 let deadline = deadlines.get(&pod.uid).copied().flatten();
                 Request::start(&self.drainer, pod, what, workload, deadline, &self.updates)
             });
-        let mut blocked = self.departures.blocked();
+        let mut blocked: Vec<_> = self.departures.blocked().map(|(_, it)| it).collect();
         blocked.retain(|it| self.blocked.insert(it.pod.uid.clone()));
         if !blocked.is_empty() {
             self.observer.step(Step::Blocked(blocked));

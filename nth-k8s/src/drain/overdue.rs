@@ -3,7 +3,7 @@
 use super::{Drainer, departures::Departures};
 use crate::marks::{MarkedNode, Presence};
 use jiff::Timestamp;
-use nth_core::{Job, Step, Work};
+use nth_core::{Job, Kind, Step, Work};
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -24,6 +24,33 @@ pub(super) struct Overdue {
 /// Zero once it has passed, and never so long that it overflows an `Instant`.
 pub(crate) fn until(time: Timestamp) -> Duration {
     Duration::try_from(time.duration_since(Timestamp::now())).unwrap_or_default()
+}
+
+/// For a node that has no pod left: whether they went down with it. The pods of a dead node are
+/// removed too, and that must not pass for a drain.
+pub(super) async fn took_its_pods(
+    node: &MarkedNode,
+    left: &Departures,
+    work: &Work,
+    job: &Job,
+) -> bool {
+    let is_late = work.deadline.is_some_and(|time| time < Timestamp::now());
+    if left.vanished.is_empty() && !(left.has_moved && is_late) {
+        return false;
+    }
+    let has_gone = (node.check(work, job, true).await).is_ok_and(|it| it != Presence::Here);
+    let is_going_down = node.node().ready_since.is_none()
+        || (work.events.iter()).any(|(it, _)| it.event.kind == Kind::StateChange);
+    let has_died = has_gone
+        || node.node().unreachable_since.is_some()
+        || (is_going_down && !left.vanished.is_empty());
+    for pod in left.vanished.iter().filter(|_| has_died) {
+        job.report(Step::PodCutShort {
+            pod: pod.clone(),
+            reason: "it went down with its node",
+        });
+    }
+    has_died
 }
 
 impl Overdue {

@@ -2,7 +2,7 @@
 
 use crate::{
     Cluster,
-    api::{ListCall, Priority, Reflector, Reflectors, Watcher, list_pods, list_pods_on},
+    api::{ListCall, Priority, Reflector, Reflectors, Watcher, list_pods_on},
     model::Pod,
 };
 use std::sync::Arc;
@@ -18,7 +18,7 @@ impl PodWatches {
     pub fn new(cluster: &Cluster, watches_all: bool) -> Self {
         Self {
             cluster: cluster.clone(),
-            all: watches_all.then(|| Reflector::start(cluster, list_pods())),
+            all: watches_all.then(|| cluster.watch_pods()),
             some: Reflectors::default(),
         }
     }

@@ -1,7 +1,11 @@
 //! What a drain is told to do.
 
-use crate::{PlaceholderSettings, Selector, Strategy, model::Pod};
-use std::time::Duration;
+use crate::{
+    PlaceholderSettings, Selector, Strategy,
+    keys::PREFIX,
+    model::{Choices, Namespace, Pod},
+};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 /// Which pods a drain moves, and how.
 #[derive(Clone, Debug)]
@@ -24,7 +28,7 @@ pub struct DrainSettings {
     pub own_namespace: Option<String>,
     /// Trust the API server's cache that a node is empty, without a consistent read.
     pub use_apiserver_cache: bool,
-    /// How pods leave, unless their annotation says otherwise.
+    /// How pods leave, unless their annotation or their namespace's says otherwise.
     pub strategy: Strategy,
     /// Delete a pod whose eviction is refused, just early enough for it to stop before the deadline.
     pub delete_on_deadline: bool,
@@ -46,6 +50,12 @@ pub struct DrainSettings {
     pub volume_detach_timeout: Option<Duration>,
     /// Ask an autoscaler for room on behalf of each pod that cannot leave yet. Default: no.
     pub placeholders: Option<PlaceholderSettings>,
+    /// The namespaces in which an annotation may ask for what `delete_on_deadline` does. `*` is all.
+    pub delete_namespaces: Vec<String>,
+    /// No choice has a pod deleted, as in a drill.
+    pub(crate) never_deletes: bool,
+    /// Those of the pods that are being planned for, as far as they have been read.
+    pub(crate) namespaces: BTreeMap<Arc<str>, Arc<Namespace>>,
 }
 
 impl Default for DrainSettings {
@@ -69,11 +79,54 @@ impl Default for DrainSettings {
             daemon_sets_last: false,
             volume_detach_timeout: None,
             placeholders: None,
+            delete_namespaces: Vec::new(),
+            never_deletes: false,
+            namespaces: BTreeMap::new(),
         }
     }
 }
 
 impl DrainSettings {
+    /// The pod's own choice, or else its namespace's.
+    fn chosen<T>(&self, pod: &Pod, choice: fn(Choices) -> Option<T>) -> Option<T> {
+        choice(pod.choices).or_else(|| choice(self.namespaces.get(&pod.namespace)?.choices))
+    }
+
+    pub(crate) fn strategy_of(&self, pod: &Pod) -> Strategy {
+        self.chosen(pod, |it| it.strategy).unwrap_or(self.strategy)
+    }
+
+    /// Whether the pod is deleted if its eviction is still refused as the deadline nears.
+    pub(crate) fn deletes(&self, pod: &Pod) -> bool {
+        let chosen = self.chosen(pod, |it| it.deletes_on_deadline);
+        chosen.unwrap_or(self.delete_on_deadline)
+            && self.may_delete_in(&pod.namespace)
+            && !self.never_deletes
+    }
+
+    pub(crate) fn may_delete_in(&self, namespace: &str) -> bool {
+        self.delete_on_deadline
+            || (self.delete_namespaces.iter()).any(|name| name == "*" || name == namespace)
+    }
+
+    /// The annotations of the pod and its namespace that are not obeyed.
+    pub(crate) fn warnings(&self, pod: &Pod) -> Vec<String> {
+        let own = pod.warnings.iter().map(|it| format!("its annotation {it}"));
+        let inherited = (self.namespaces.get(&pod.namespace).into_iter())
+            .flat_map(|namespace| &namespace.warnings)
+            .map(|it| format!("its namespace's annotation {it}"));
+        let mut warnings: Vec<_> = own.chain(inherited).collect();
+        let asks = self.chosen(pod, |it| it.deletes_on_deadline) == Some(true);
+        if asks && !self.may_delete_in(&pod.namespace) {
+            warnings.push(format!(
+                "{PREFIX}on-deadline is delete, which ALLOW_DELETE_NAMESPACES does not grant to \
+                 {}, so it is read as wait",
+                pod.namespace
+            ));
+        }
+        warnings
+    }
+
     pub(crate) fn is_own(&self, pod: &Pod) -> bool {
         self.own_pod.as_deref() == Some(&*pod.name)
             && (self.own_namespace.as_deref()).is_none_or(|namespace| *namespace == *pod.namespace)

@@ -47,8 +47,6 @@ pub(crate) struct WorkloadWatches {
     pods: Arc<PodWatches>,
     /// Where all are watched, none is polled.
     deployments: Option<Arc<Reflector<Owner>>>,
-    /// That of pods that name none.
-    strategy: Strategy,
     by_workload: WeakMap<WorkloadWatch>,
     /// By namespace and by whether pods are replaced, so that workloads share their lists.
     neighbourhoods: Mutex<HashMap<(Arc<str>, bool), LastRead>>,
@@ -93,21 +91,19 @@ impl WorkloadWatches {
     pub(super) fn new(
         pods: Arc<PodWatches>,
         deployments: Option<Arc<Reflector<Owner>>>,
-        strategy: Strategy,
     ) -> Arc<Self> {
         Arc::new(Self {
             pods,
             deployments,
-            strategy,
             by_workload: WeakMap::default(),
             neighbourhoods: Mutex::default(),
         })
     }
 
-    pub fn of(self: &Arc<Self>, pod: &Arc<Pod>) -> Arc<WorkloadWatch> {
+    pub fn of(self: &Arc<Self>, pod: &Arc<Pod>, strategy: Strategy) -> Arc<WorkloadWatch> {
         self.by_workload.get_or_start(&pod.workload, || {
             let (sender, state) = watch::channel(None);
-            let task = tokio::spawn(run(self.clone(), pod.clone(), sender));
+            let task = tokio::spawn(run(self.clone(), pod.clone(), strategy, sender));
             Arc::new(WorkloadWatch {
                 state,
                 under_way: Mutex::default(),
@@ -187,12 +183,12 @@ async fn read_neighbourhood(
 async fn run(
     watches: Arc<WorkloadWatches>,
     pod: Arc<Pod>,
+    strategy: Strategy,
     state: watch::Sender<Option<Arc<Workload>>>,
 ) {
     let Some(owner) = pod.workload_parts() else {
         return;
     };
-    let strategy = pod.strategy.unwrap_or(watches.strategy);
     let mut reader = WorkloadReader {
         watches: &watches,
         namespace: &pod.namespace,

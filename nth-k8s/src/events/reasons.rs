@@ -93,8 +93,15 @@ pub(super) fn events(update: &Update) -> Vec<Event> {
 fn of_step(at: Timestamp, work: &Work, step: &Step, change: &Change) -> Vec<Event> {
     let was =
         |pod: &PodRef, is_so: fn(&PodStatus) -> bool| change.before.pod(pod).is_some_and(is_so);
-    let held = |blocker: &Blocker| held_message(blocker, at, work.deadline);
-    let blockers = change.new_blockers.iter();
+    // On the pod too, because that is where its owner looks.
+    let held = |make: fn(&'static str, String) -> Event, reason| {
+        let both = |blocker: &Blocker| {
+            let on_node = || make(reason, held_message(blocker, at, work.deadline));
+            let pod = Some(blocker.pod.clone());
+            [on_node(), Event { pod, ..on_node() }]
+        };
+        change.new_blockers.iter().flat_map(both).collect()
+    };
     vec![match step {
         Step::NodeFound(_) => {
             let records = change.events_that(|event| event.node_found);
@@ -116,19 +123,17 @@ fn of_step(at: Timestamp, work: &Work, step: &Step, change: &Change) -> Vec<Even
             };
             return pods.iter().filter(is_new).map(event).collect();
         }
-        Step::Blocked(_) => {
-            return blockers
-                .map(|one| warning("DrainBlocked", held(one)))
-                .collect();
-        }
-        Step::Waiting(_) => {
-            let new = blockers.filter(|one| !was(&one.pod, |known| known.has_waited));
-            return new.map(|one| normal("DrainWaiting", held(one))).collect();
-        }
+        Step::Blocked(_) => return held(warning, "DrainBlocked"),
+        Step::Stuck(_) => return held(warning, "PodStuck"),
+        Step::Waiting(_) => return held(normal, "DrainWaiting"),
         _ if change.is_repeat => return Vec::new(),
         Step::Marked(_) if change.before.marked.is_none() => {
             normal("PreDrain", "The node is marked")
         }
+        Step::AnnotationIgnored { pod, warning: text } => Event {
+            pod: Some(pod.clone()),
+            ..warning("AnnotationIgnored", format!("In this drain, {text}"))
+        },
         Step::MarkRefused { mark, reason } => {
             warning("PreDrainError", format!("{mark} was refused: {reason}"))
         }
@@ -154,7 +159,7 @@ fn of_step(at: Timestamp, work: &Work, step: &Step, change: &Change) -> Vec<Even
 }
 
 fn held_message(blocker: &Blocker, at: Timestamp, deadline: Option<Timestamp>) -> String {
-    let mut message = format!("Pod {} cannot leave yet: {}", blocker.pod, blocker.reason);
+    let mut message = format!("Pod {} cannot leave yet: {}", blocker.pod, blocker.cause());
     if let Some(budget) = &blocker.budget {
         message += &format!(" (budget {budget})");
     }

@@ -6,7 +6,7 @@ use super::{
     verdict::{Reason, Verdict},
 };
 use crate::{
-    Error,
+    Error, Strategy,
     api::{Call, Priority},
     drain::{
         eviction,
@@ -98,7 +98,10 @@ impl Guard {
         }
         let obstacle = |workload| self.obstacle(&pod, &hold, &node, workload);
         let obstacle = match obstacle(Some(self.best_case(&pod))) {
-            None => obstacle(self.workload_of(&pod).await),
+            None => {
+                let both = futures::join!(self.heed_namespace(&pod), self.workload_of(&pod));
+                both.0.or_else(|| obstacle(both.1))
+            }
             known => known,
         };
         if let Some(obstacle) = obstacle {
@@ -141,8 +144,23 @@ impl Guard {
         Arc::new(workload)
     }
 
+    /// Why the pod's namespace keeps it from being held, if it does.
+    async fn heed_namespace(&self, pod: &Pod) -> Option<&'static str> {
+        let drainer = &self.drainer;
+        let watch = drainer.namespaces.of(&drainer.cluster, &pod.namespace);
+        let mut settings = drainer.settings.clone();
+        (settings.namespaces).insert(pod.namespace.clone(), watch.read().await);
+        // What may be deleted is the handler's business.
+        settings.delete_on_deadline = true;
+        for warning in settings.warnings(pod) {
+            tracing::warn!(pod = %pod.reference(), warning, "An annotation is not obeyed");
+        }
+        (pod.released.is_none() && settings.strategy_of(pod) != Strategy::ReplaceFirst)
+            .then_some("its namespace's annotation chooses another strategy")
+    }
+
     async fn workload_of(&self, pod: &Arc<Pod>) -> Option<Arc<Workload>> {
-        let watch = self.drainer.workloads.of(pod);
+        let watch = self.drainer.workloads.of(pod, Strategy::ReplaceFirst);
         let mut state = watch.state.clone();
         state.wait_for(Option::is_some).await.ok()?.clone()
     }
@@ -189,7 +207,7 @@ impl Guard {
             (Fate::Now(Move::Release { .. }), _) => None,
             (_, Some((_, reason))) | (Fate::Stays(reason), _) => Some(reason),
             _ if pod.let_finish => Some("it has the let-finish annotation"),
-            _ if pod.strategy.is_some() => Some("its annotation chooses another strategy"),
+            _ if pod.choices.strategy.is_some() => Some("its annotation chooses another strategy"),
             _ => Some("its Deployment wants no replicas"),
         }
     }

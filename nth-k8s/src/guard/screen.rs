@@ -125,10 +125,10 @@ fn waits_for(pod: &Pod, replicas: &[Arc<Pod>]) -> String {
     };
     match (
         &pod.released,
-        unready.max_by_key(|it| (it.is_unschedulable, it.created)),
+        unready.max_by_key(|it| (it.unschedulable.is_some(), it.created)),
     ) {
         _ if pod.withdrawn => "its Services to stop sending it requests".into(),
-        (Some(_), Some(new)) if new.is_unschedulable => {
+        (Some(_), Some(new)) if new.unschedulable.is_some() => {
             format!("a node with room for {}", new.name)
         }
         (Some(_), Some(new)) => format!("{} to be Ready", new.name),

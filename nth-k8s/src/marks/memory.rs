@@ -36,6 +36,8 @@ pub(crate) struct Known {
     facts: BTreeSet<Fact>,
     /// How often its cordon was put back.
     pub recordons: u32,
+    /// The boot that ended before a drain had.
+    pub lost_boot: Option<String>,
     seen: Instant,
 }
 
@@ -65,6 +67,7 @@ impl Memory {
             unwritten: None,
             facts: BTreeSet::new(),
             recordons: 0,
+            lost_boot: None,
             seen: Instant::now(),
         });
         known.seen = Instant::now();

@@ -1,10 +1,12 @@
 //! Kubernetes objects, cut down to the fields that nth needs so that a large cluster fits in little memory.
 
+mod annotations;
 mod attachment;
 mod budget;
 mod claim;
 mod closures;
 mod hold;
+mod namespace;
 mod node;
 mod placement;
 mod pod;
@@ -12,19 +14,22 @@ mod pod_json;
 mod release;
 mod service;
 
+use annotations::Annotations;
+pub(crate) use annotations::Choices;
 pub(crate) use attachment::Attachment;
 pub(crate) use budget::Budget;
 pub(crate) use claim::NodeClaim;
 pub(crate) use closures::Closures;
 pub(crate) use hold::{HELD, Hold, HoldStage};
+pub(crate) use namespace::Namespace;
 pub(crate) use node::{Node, Taint};
 pub(crate) use placement::Placement;
-pub(crate) use pod::{OwnerKind, Pod, PodPhase};
+pub(crate) use pod::{Notice, OwnerKind, Pod, PodPhase};
 pub(crate) use release::{RELEASED, Release, TEMPLATE_HASH, WITHDRAWN, released_labels};
 pub(crate) use service::{EVERY, Service, TargetGroupBinding};
 
 use jiff::Timestamp;
-use serde::{Deserialize, Deserializer, de::IgnoredAny};
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -82,7 +87,7 @@ pub(crate) struct Meta<A: Default> {
     owner_references: Vec<OwnerReference>,
     creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<Timestamp>,
-    finalizers: Vec<IgnoredAny>,
+    finalizers: Vec<Arc<str>>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -104,6 +109,7 @@ struct Condition {
     kind: String,
     status: String,
     reason: String,
+    message: String,
     last_transition_time: Option<Timestamp>,
 }
 

@@ -1,13 +1,12 @@
 //! A Pod.
 
-use super::{Closures, Hold, Labels, Placement, Release};
+use super::{Choices, Closures, Hold, Labels, Placement, Release};
 use crate::{
-    Strategy,
     api::{Interner, Key, Watchable},
     keys::PLACEHOLDER_LABEL,
 };
 use jiff::Timestamp;
-use nth_core::PodRef;
+use nth_core::{Duty, PodRef};
 use serde::Deserialize;
 use std::{
     net::IpAddr,
@@ -43,12 +42,16 @@ pub(crate) struct Pod {
     pub is_unguarded: bool,
     /// It has Karpenter's annotation of that name, with any value.
     pub has_do_not_disrupt: bool,
-    pub strategy: Option<Strategy>,
+    pub choices: Choices,
+    /// What it has been told, if it has asked to be notified.
+    pub notice: Option<Box<Notice>>,
+    /// Its annotations that cannot be obeyed.
+    pub warnings: Box<[String]>,
     pub skip: bool,
     pub let_finish: bool,
     pub is_critical: bool,
-    /// The scheduler has found no node for it.
-    pub is_unschedulable: bool,
+    /// The scheduler's message, if that has found no node for it.
+    pub unschedulable: Option<Arc<str>>,
     /// The names of its PersistentVolumeClaims.
     pub claims: Box<[Arc<str>]>,
     /// The names of the claims made for it alone, by generic ephemeral volumes.
@@ -69,11 +72,19 @@ pub(crate) struct Pod {
     /// When its grace period ends, once it has been told to stop.
     pub deletion: Option<Timestamp>,
     pub grace_seconds: u32,
-    pub has_finalizer: bool,
+    /// The first of its finalizers.
+    pub finalizer: Option<Arc<str>>,
     pub is_mirror: bool,
     pub has_empty_dir: bool,
     pub tolerates_cordon: bool,
     pub tolerated: Closures,
+}
+
+/// The values of a pod's `deadline` and `reason` annotations.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Notice {
+    pub deadline: Option<String>,
+    pub reason: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -134,6 +145,30 @@ impl Pod {
         matches!(self.phase, PodPhase::Succeeded | PodPhase::Failed)
     }
 
+    /// Whether it runs to an end, as a Job's pod does.
+    pub fn is_task(&self) -> bool {
+        self.let_finish || (self.owner == OwnerKind::Other && self.workload.is_empty())
+    }
+
+    /// Whether both have the same controller.
+    pub fn is_sibling_of(&self, other: &Self) -> bool {
+        self.workload == other.workload
+            && self.namespace == other.namespace
+            && (!self.workload.is_empty()
+                || (self.owner == OwnerKind::Other && self.owner_name == other.owner_name))
+    }
+
+    pub fn duty(&self) -> Duty {
+        let is_for_node = self.is_mirror || self.owner == OwnerKind::DaemonSet;
+        if is_for_node || self.phase != PodPhase::Running || self.is_placeholder() {
+            Duty::None
+        } else if self.is_serving() && !self.workload.is_empty() {
+            Duty::Serves
+        } else {
+            Duty::Runs
+        }
+    }
+
     /// Builds requests for the pods of its namespace.
     pub fn requests(&self) -> kube::core::Request {
         kube::core::Request::new(format!("/api/v1/namespaces/{}/pods", self.namespace))
@@ -145,6 +180,7 @@ impl Pod {
         reference.namespace = self.namespace.clone();
         reference.name = self.name.clone();
         reference.uid = self.uid.clone();
+        reference.workload = self.workload.clone();
         reference
     }
 }
@@ -179,8 +215,14 @@ impl Watchable for Pod {
         ] {
             interner.share(text);
         }
-        if let Some((_, selector)) = &mut self.placement.spread {
-            interner.share(selector);
+        let selector = self.placement.spread.as_mut().map(|(_, selector)| selector);
+        let rare = [
+            selector,
+            self.unschedulable.as_mut(),
+            self.finalizer.as_mut(),
+        ];
+        for text in rare.into_iter().flatten() {
+            interner.share(text);
         }
     }
 }

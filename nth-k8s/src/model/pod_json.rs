@@ -1,9 +1,10 @@
 //! Reads a Pod from the API's JSON.
 
 use super::{
-    Closures, Condition, Hold, Meta, OwnerReference,
+    Annotations, Closures, Condition, Hold, Meta, OwnerReference,
+    annotations::switch,
     placement::{Affinity, Placement, Rule},
-    pod::{OwnerKind, Pod, PodPhase},
+    pod::{Notice, OwnerKind, Pod, PodPhase},
     release::{Release, TEMPLATE_HASH, WITHDRAWN},
 };
 use jiff::Timestamp;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 /// That of `system-cluster-critical`.
 const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 const GUARD_EVICTIONS: &str = "aws-node-termination-handler/guard-evictions";
+const LONGEST_MESSAGE: usize = 400;
 const DEFAULT_GRACE_SECONDS: u32 = 30;
 
 #[derive(Default, Deserialize)]
@@ -21,30 +23,6 @@ struct ApiPod {
     metadata: Meta<Annotations>,
     spec: Spec,
     status: Status,
-}
-
-#[derive(Default, Deserialize)]
-struct Annotations {
-    #[serde(rename = "kubernetes.io/config.mirror")]
-    mirror: Option<IgnoredAny>,
-    #[serde(rename = "aws-node-termination-handler/drain-strategy")]
-    strategy: Option<String>,
-    #[serde(rename = "aws-node-termination-handler/skip-drain")]
-    skip: Option<String>,
-    #[serde(rename = "aws-node-termination-handler/let-finish")]
-    let_finish: Option<String>,
-    #[serde(rename = "aws-node-termination-handler/released")]
-    released: Option<String>,
-    #[serde(rename = "aws-node-termination-handler/held")]
-    held: Option<String>,
-    #[serde(rename = "aws-node-termination-handler/guard-evictions")]
-    guard_evictions: Option<String>,
-    #[serde(rename = "karpenter.sh/do-not-disrupt")]
-    do_not_disrupt: Option<IgnoredAny>,
-    #[serde(rename = "argocd.argoproj.io/sync-options")]
-    argo_sync: Option<String>,
-    #[serde(rename = "argocd.argoproj.io/compare-options")]
-    argo_compare: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -89,16 +67,13 @@ struct Claim {
     claim_name: Arc<str>,
 }
 
-fn is_true(annotation: Option<String>) -> bool {
-    is_one_of(annotation, ["true", "t", "1", "yes"])
-}
-
-fn is_false(annotation: Option<String>) -> bool {
-    is_one_of(annotation, ["false", "f", "0", "no"])
-}
-
-fn is_one_of(text: Option<String>, words: [&str; 4]) -> bool {
-    text.is_some_and(|text| (words.iter()).any(|word| text.trim().eq_ignore_ascii_case(word)))
+/// Without the part about preemption, which rarely helps and doubles its length.
+fn scheduler_message(condition: &Condition) -> Arc<str> {
+    let message = condition.message.split(" preemption:").next();
+    let message = message
+        .unwrap_or_default()
+        .trim_end_matches([' ', '.', ',']);
+    message[..message.floor_char_boundary(LONGEST_MESSAGE)].into()
 }
 
 fn workload(controller: Option<&OwnerReference>, metadata: &Meta<Annotations>) -> Option<String> {
@@ -150,10 +125,11 @@ fn owner_kind(owner: &OwnerReference) -> OwnerKind {
 impl<'de> Deserialize<'de> for Pod {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let ApiPod {
-            metadata,
+            mut metadata,
             spec,
             status,
         } = ApiPod::deserialize(deserializer)?;
+        let mut annotations = std::mem::take(&mut metadata.annotations);
         let controller = metadata
             .owner_references
             .iter()
@@ -161,13 +137,20 @@ impl<'de> Deserialize<'de> for Pod {
         let grace = spec
             .termination_grace_period_seconds
             .map(|seconds| seconds.clamp(0, u32::MAX.into()) as u32);
-        let released: Option<Box<Release>> = (metadata.annotations.released.as_ref())
-            .and_then(|text| serde_json::from_str(text).ok());
+        let released: Option<Box<Release>> = annotations.mark("released");
         let workload = match &released {
             Some(release) => Some(format!("deployments/{}", release.deployment)),
             None => workload(controller, &metadata),
         };
-        let annotations = metadata.annotations;
+        let notice = Notice {
+            deadline: annotations.text("deadline"),
+            reason: annotations.text("reason"),
+        };
+        let argo = |kind| annotations.foreign(kind);
+        let argo_options = (argo("argocd.argoproj.io/sync-options"))
+            .map(|options| options.contains("Prune=false"))
+            .or(argo("argocd.argoproj.io/compare-options").map(|_| false));
+        let guard_label = metadata.labels.get(GUARD_EVICTIONS);
         let created = metadata.creation_timestamp.unwrap_or_default();
         let ready = status.conditions.iter().find(|it| it.kind == "Ready");
         let tolerated = Closures::matching(|key| spec.tolerations.iter().any(|it| it.covers(key)));
@@ -176,7 +159,7 @@ impl<'de> Deserialize<'de> for Pod {
             .volumes
             .iter()
             .filter_map(|volume| volume.persistent_volume_claim.as_ref());
-        let unscheduled = |condition: &Condition| {
+        let unscheduled = |condition: &&Condition| {
             condition.kind == "PodScheduled" && condition.reason == "Unschedulable"
         };
         Ok(Self {
@@ -185,21 +168,17 @@ impl<'de> Deserialize<'de> for Pod {
                 .unwrap_or_default(),
             created: created.as_second(),
             started: status.start_time.unwrap_or(created).as_second(),
-            has_do_not_disrupt: annotations.do_not_disrupt.is_some(),
+            has_do_not_disrupt: annotations.foreign("karpenter.sh/do-not-disrupt").is_some(),
             released,
-            hold: (annotations.held)
-                .and_then(|text| serde_json::from_str::<Box<Hold>>(&text).ok())
-                .filter(|hold| *hold.uid == *metadata.uid),
-            is_unguarded: is_false(annotations.guard_evictions)
-                || is_false(metadata.labels.get(GUARD_EVICTIONS)),
-            // A misspelling must neither run two copies nor evict everything at once.
-            strategy: annotations
-                .strategy
-                .map(|text| text.parse().unwrap_or(crate::Strategy::Paced)),
-            skip: is_true(annotations.skip),
-            let_finish: is_true(annotations.let_finish),
+            hold: (annotations.mark::<Box<Hold>>("held")).filter(|hold| *hold.uid == *metadata.uid),
+            is_unguarded: annotations.switch("guard-evictions") == Some(false)
+                || guard_label.is_some_and(|label| switch(&label) == Some(false)),
+            choices: annotations.choices(),
+            skip: annotations.switch("skip-drain") == Some(true),
+            let_finish: annotations.switch("let-finish") == Some(true),
+            notice: (annotations.switch("notify") == Some(true)).then(|| Box::new(notice)),
             is_critical: spec.priority >= CRITICAL_PRIORITY,
-            is_unschedulable: status.conditions.iter().any(unscheduled),
+            unschedulable: (status.conditions.iter().find(unscheduled)).map(scheduler_message),
             claims: claims.map(|claim| claim.claim_name.clone()).collect(),
             own_claims: spec
                 .volumes
@@ -223,8 +202,7 @@ impl<'de> Deserialize<'de> for Pod {
                 &metadata.labels,
                 tolerates_cordon,
             ),
-            argo_options: (annotations.argo_sync.map(|it| it.contains("Prune=false")))
-                .or(annotations.argo_compare.map(|_| false)),
+            argo_options,
             namespace: metadata.namespace,
             name: metadata.name,
             uid: metadata.uid,
@@ -242,8 +220,9 @@ impl<'de> Deserialize<'de> for Pod {
                 .any(|it| it.kind == "ContainersReady" && it.reason == WITHDRAWN),
             deletion: metadata.deletion_timestamp,
             grace_seconds: grace.unwrap_or(DEFAULT_GRACE_SECONDS),
-            has_finalizer: !metadata.finalizers.is_empty(),
-            is_mirror: annotations.mirror.is_some(),
+            finalizer: metadata.finalizers.into_iter().next(),
+            is_mirror: annotations.foreign("kubernetes.io/config.mirror").is_some(),
+            warnings: annotations.warnings("Pod"),
             has_empty_dir: spec.volumes.iter().any(|volume| volume.empty_dir.is_some()),
         })
     }

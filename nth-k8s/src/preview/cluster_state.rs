@@ -105,8 +105,7 @@ impl ClusterState {
         mut replicas: By<Vec<Arc<Pod>>>,
     ) -> Result<(), Error> {
         let owners = owners(cluster, &careful).await?;
-        let replaces =
-            |pod: &Pod| pod.strategy.unwrap_or(settings.strategy) == Strategy::ReplaceFirst;
+        let replaces = |pod: &Pod| settings.strategy_of(pod) == Strategy::ReplaceFirst;
         let read = async |kinds| allowed(neighbours::read(cluster, None, kinds).await);
         let mut required = None;
         if careful.values().any(|pod| replaces(pod)) {

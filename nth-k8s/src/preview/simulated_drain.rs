@@ -329,7 +329,7 @@ impl<'a> SimulatedDrain<'a> {
                 created: self.now.as_second(),
                 ready: self.has_room,
                 ready_changed: self.now.as_second(),
-                is_unschedulable: !self.has_room,
+                unschedulable: (!self.has_room).then(|| "".into()),
                 ..pod.clone()
             }));
         }

@@ -25,4 +25,5 @@ pub use incumbent::Mode;
 pub(crate) use parse::parse_for;
 pub use parse::{Parsed, parse};
 pub use stop::Stop;
+pub(crate) use values::object_name;
 pub use values::{OptionalDuration, duration, http_url, interval};

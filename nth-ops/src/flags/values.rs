@@ -157,6 +157,17 @@ pub fn http_url(text: &str) -> Result<String, String> {
     }
 }
 
+/// A DNS label, in lower case.
+pub(crate) fn object_name(text: &str) -> Result<String, String> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric();
+    let is_name = text.len() <= 63
+        && text.starts_with(is_plain)
+        && text.ends_with(is_plain)
+        && text.chars().all(|c| is_plain(c) || c == '-');
+    (is_name.then(|| text.to_ascii_lowercase()))
+        .ok_or_else(|| "expected at most 63 letters, digits and dashes".into())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

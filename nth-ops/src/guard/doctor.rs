@@ -25,7 +25,8 @@ pub(super) async fn run(
 fn needs(settings: &Settings) -> Vec<Need> {
     const PASSES: &str = "every eviction passes";
     const ADOPTED: &str = "such a controller may adopt a released pod";
-    let everywhere: [(&[&str], &str, &str); 17] = [
+    let everywhere: [(&[&str], &str, &str); 18] = [
+        (&["list"], "namespaces", "their annotations are ignored"),
         (&["get", "list", "watch", "patch"], "pods", PASSES),
         (&["create"], "pods/eviction", PASSES),
         (&["get"], "nodes", PASSES),

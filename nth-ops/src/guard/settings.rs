@@ -2,7 +2,7 @@
 
 use crate::{
     commands::doctor,
-    flags::duration,
+    flags::{duration, object_name},
     settings::{logs::LogFlags, servers::ip_address, strategy::removal_delay},
 };
 use nth_k8s::{ClusterSettings, guard::GuardSettings};
@@ -107,16 +107,6 @@ fn certificate_lifetime(text: &str) -> Result<Duration, String> {
 fn between(text: &str, seconds: RangeInclusive<u64>, expected: &str) -> Result<Duration, String> {
     let time = duration(text)?;
     (seconds.contains(&time.as_secs()).then_some(time)).ok_or_else(|| expected.to_owned())
-}
-
-fn object_name(text: &str) -> Result<String, String> {
-    let is_plain = |c: char| c.is_ascii_alphanumeric();
-    let is_name = text.len() <= 63
-        && text.starts_with(is_plain)
-        && text.ends_with(is_plain)
-        && text.chars().all(|c| is_plain(c) || c == '-');
-    (is_name.then(|| text.to_ascii_lowercase()))
-        .ok_or_else(|| "expected at most 63 letters, digits and dashes".into())
 }
 
 #[cfg(test)]

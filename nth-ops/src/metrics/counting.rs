@@ -49,7 +49,8 @@ pub(super) fn count(update: &Update, actions: &Actions, drains: &Drains, began: 
             Step::PodGone(_) => _ = drains.pods_gone.inc(),
             Step::Blocked(_) => {
                 let blocked = |snapshot: &Snapshot| {
-                    snapshot.pods.iter().filter(|pod| pod.was_blocked).count()
+                    let pods = snapshot.pods.iter();
+                    pods.filter(|pod| pod.last_blocker.is_some()).count()
                 };
                 drains
                     .pods_blocked

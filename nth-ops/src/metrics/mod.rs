@@ -93,7 +93,10 @@ impl Metrics {
     fn refresh(&self) {
         let mut drains = self.health.snapshots().all();
         drains.retain(|one| one.phase.is_in_progress() && one.action() == Some(Action::Drain));
-        let blocked = drains.iter().filter(|one| one.phase == Phase::Blocked);
+        let blocked =
+            (drains.iter()).filter(|one| matches!(one.phase, Phase::Blocked | Phase::Stuck));
+        let at_risk = blocked.clone().filter(|one| one.deadline.is_some());
+        self.drains.at_risk.set(gauge_value(at_risk.count()));
         self.drains.blocked.set(gauge_value(blocked.count()));
         self.drains.in_progress.set(gauge_value(drains.len()));
     }

@@ -1,4 +1,4 @@
-use crate::flags::duration;
+use crate::flags::{duration, object_name};
 use nth_k8s::{DrainSettings, Strategy};
 use std::time::Duration;
 
@@ -8,7 +8,8 @@ use std::time::Duration;
 #[non_exhaustive]
 pub struct StrategyFlags {
     /// `evict` asks all pods to leave at once, `paced` one of each workload at a time, and
-    /// `replace-first` waits for each pod's replacement. A pod's annotation overrides it.
+    /// `replace-first` waits for each pod's replacement. An annotation on the pod or its namespace
+    /// overrides it.
     #[arg(long, default_value = "evict", value_name = "STRATEGY")]
     pub drain_strategy: Strategy,
     /// The time between the cordon and the first eviction. It gives way to a deadline.
@@ -41,6 +42,10 @@ pub struct StrategyFlags {
     /// The longest wait for those volumes.
     #[arg(long, default_value = "2m", value_parser = duration)]
     pub volume_detach_timeout: Duration,
+    /// The namespaces in which the annotation `on-deadline: delete` is obeyed, with commas between
+    /// them, or `*`. `--on-deadline=delete` allows it everywhere.
+    #[arg(long, value_name = "NAMES", value_parser = namespaces)]
+    pub allow_delete_namespaces: Option<String>,
 }
 
 /// What happens to a pod that a budget blocks until the deadline.
@@ -61,12 +66,28 @@ pub(crate) fn removal_delay(text: &str) -> Result<Duration, String> {
     Ok(delay)
 }
 
+/// A pattern such as `team-*` would match nothing, in silence.
+fn namespaces(text: &str) -> Result<String, String> {
+    let names = text.split(|c: char| c == ',' || c.is_whitespace());
+    let names = names
+        .filter(|name| !name.is_empty())
+        .map(|name| match name {
+            "*" => Ok(name.to_owned()),
+            _ => object_name(name).map_err(|_| "expected names of namespaces, or *"),
+        });
+    Ok(names.collect::<Result<Vec<_>, _>>()?.join(","))
+}
+
 impl StrategyFlags {
     pub(super) fn apply(&self, settings: &mut DrainSettings) {
         settings.strategy = self.drain_strategy;
         settings.delay = self.drain_delay;
         settings.wait_timeout = self.drain_wait_timeout;
         settings.delete_on_deadline = self.on_deadline == OnDeadline::Delete;
+        let granted = self.allow_delete_namespaces.iter();
+        settings.delete_namespaces = (granted.flat_map(|names| names.split_terminator(',')))
+            .map(str::to_owned)
+            .collect();
         settings.final_window = self.final_window;
         settings.endpoint_removal_delay = self.endpoint_removal_delay;
         settings.critical_last = self.drain_critical_pods_last;

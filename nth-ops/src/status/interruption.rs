@@ -42,14 +42,19 @@ pub(super) fn render(snapshot: &Snapshot) -> Option<Value> {
 }
 
 fn render_pod(snapshot: &Snapshot, status: &PodStatus) -> Value {
-    let blocked = snapshot.blocked.iter().map(|held| ("blocked", held));
-    let waiting = snapshot.waiting.iter().map(|held| ("waiting", held));
-    let hold = blocked
-        .chain(waiting)
-        .find(|(_, held)| held.pod.is(&status.pod));
+    let holds = [
+        ("stuck", &snapshot.stuck),
+        ("blocked", &snapshot.blocked),
+        ("waiting", &snapshot.waiting),
+    ];
+    let hold = holds
+        .into_iter()
+        .find_map(|(state, all)| Some((state, all.iter().find(|held| held.pod.is(&status.pod))?)));
     let (state, held) = match hold {
         _ if status.gone.is_some() => ("gone", None),
-        Some((state, held)) if !snapshot.phase.has_ended() => (state, Some(held)),
+        Some((state, held)) if state == "stuck" || !snapshot.phase.has_ended() => {
+            (state, Some(held))
+        }
         _ if status.asked.is_some() => ("leaving", None),
         _ if status.pod.stays => ("stays", None),
         _ => ("present", None),
@@ -59,7 +64,7 @@ fn render_pod(snapshot: &Snapshot, status: &PodStatus) -> Value {
         "name": status.pod.name,
         "state": state,
         "budget": held.map(|held| &held.budget),
-        "reason": held.map(|held| safe_text(&held.reason, &snapshot.events)),
+        "reason": held.map(|held| safe_text(&held.cause(), &snapshot.events)),
         "exit": status.exit,
         "asked": status.asked,
         "gone": status.gone,
@@ -84,6 +89,7 @@ fn describe(progress: &Progress) -> Option<String> {
             Step::PodReleased(pod) => format!("Replacement requested for {pod}"),
             Step::PodReturned(pod) => format!("{pod} returned to its ReplicaSet"),
             Step::Note(text) => text.clone(),
+            Step::AnnotationIgnored { pod, warning } => format!("Pod {pod}: {warning}"),
             Step::Overdue { pods_left, .. } => format!("Overdue; pods left: {}", pods_left.len()),
             _ => return None,
         },

@@ -16,7 +16,7 @@
 
 const MOST_SHOWN = 50;
 const OPEN_AT_FIRST = 3;
-const POD_ORDER = ["blocked", "waiting", "leaving", "present", "gone", "stays"];
+const POD_ORDER = ["blocked", "stuck", "waiting", "leaving", "present", "gone", "stays"];
 
 /** What the reader has opened or closed, by interruption. @type {Map<number, boolean>} */
 const opened = new Map();
@@ -122,7 +122,7 @@ const card = (one, now, index) => {
   const facts = [one.kind, one.action, one.stage && `stage: ${one.stage}`].filter(Boolean);
   if (moving.length) facts.push(`${gone} of ${moving.length} pods gone`);
   const held = one.pods.filter((pod) => pod.reason);
-  const worst = held.find((pod) => pod.state === "blocked") ?? held[0];
+  const worst = held.find((pod) => pod.state !== "waiting") ?? held[0];
   if (worst) {
     const others = held.length > 1 ? ` (and ${held.length - 1} more)` : "";
     facts.push(`${worst.namespace}/${worst.name} is ${worst.state}: ${cause(worst)}${others}`);

@@ -31,11 +31,12 @@ impl Role {
             .allow("apps", "daemonsets", &["get"])
     }
 
-    /// [`Role::incumbent`], and watches on nodes, pods and disruption budgets.
+    /// [`Role::incumbent`], the namespaces, and watches on nodes, pods and disruption budgets.
     pub fn watching() -> Self {
         Self::incumbent()
             .allow("", "nodes", &["watch"])
             .allow("", "pods", &["watch"])
+            .allow("", "namespaces", &["list"])
             .allow("policy", "poddisruptionbudgets", &["get", "list", "watch"])
     }
 

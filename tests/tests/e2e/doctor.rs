@@ -77,6 +77,7 @@ async fn the_agent_checks_the_permissions_of_its_settings() -> Result<()> {
         "watch pods",
         "list poddisruptionbudgets",
         "watch poddisruptionbudgets",
+        "list namespaces",
     ];
     assert_eq!(report.with("advice"), watches);
     assert!(report.with("unknown").is_empty() && report.says("metadata", &scene.instance_id));
@@ -90,7 +91,7 @@ async fn the_agent_checks_the_permissions_of_its_settings() -> Result<()> {
     let (code, table) = output(scene.agent_command(features)?, &[]).await?;
     assert_eq!(code, Some(1));
     assert!(table.contains("fix: add {apiGroups: [\"\"], resources: [events], verbs: [create]}"));
-    assert!(table.ends_with("4 advice, 0 unknown, 2 failed\n"));
+    assert!(table.ends_with("5 advice, 0 unknown, 2 failed\n"));
 
     // An administrator can ask about the handler's account; the handler itself may not.
     let account = ["--service-account", "kube-system/doctor-rbac"];

@@ -53,10 +53,7 @@ impl Careful<'_> {
         if let Some(release) = &self.pod.released {
             return self.released(release, decision);
         }
-        let strategy = self
-            .pod
-            .strategy
-            .unwrap_or(self.situation.settings.strategy);
+        let strategy = self.situation.settings.strategy_of(self.pod);
         // Scaled to nothing, its owner would start no replacement.
         if strategy == Strategy::ReplaceFirst && self.workload.desired > 0 {
             match self.release(decision) {

@@ -15,7 +15,7 @@ pub(crate) use situation::{
     Answers, DrainingNode, Situation, Traffic, careful_leave_by, fixed_fate, grace_seconds,
     needs_workload,
 };
-pub(crate) use stuck::stuck_at;
+pub(crate) use stuck::{stuck_at, stuck_since};
 
 use careful::Careful;
 use situation::after;

@@ -80,7 +80,7 @@ pub(crate) struct Situation<'a> {
 pub(crate) fn needs_workload(pod: &Pod, settings: &DrainSettings) -> bool {
     let careful = match pod.released {
         Some(_) => pod.is_active(),
-        None => pod.is_serving() && pod.strategy.unwrap_or(settings.strategy) != Strategy::Evict,
+        None => pod.is_serving() && settings.strategy_of(pod) != Strategy::Evict,
     };
     careful && !pod.workload.is_empty() && !settings.is_own(pod)
 }
@@ -236,7 +236,7 @@ impl Situation<'_> {
 
     /// When the pod is deleted if its eviction is still refused.
     pub fn delete_at(&self, pod: &Pod) -> Option<Timestamp> {
-        let deadline = self.deadline.filter(|_| self.settings.delete_on_deadline)?;
+        let deadline = self.deadline.filter(|_| self.settings.deletes(pod))?;
         Some(
             self.leave_by(pod)
                 .max(before(deadline, self.settings.final_window)),

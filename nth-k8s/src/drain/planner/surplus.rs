@@ -102,7 +102,8 @@ impl<'a> ReplicaCounts<'a> {
             has_starting: warming().next().is_some()
                 || !registering.is_empty()
                 || unready().any(|pod| !pod.node.is_empty() && !is_stale(pod)),
-            has_unschedulable: unready().any(|pod| pod.node.is_empty() && pod.is_unschedulable),
+            has_unschedulable: unready()
+                .any(|pod| pod.node.is_empty() && pod.unschedulable.is_some()),
             changes_at: (warming().chain(&registering).min().copied())
                 .filter(|at| *at < Timestamp::MAX),
             line: line.into_iter().map(|(_, pod)| pod).collect(),
@@ -203,7 +204,7 @@ impl Situation<'_> {
             return (self.now < hold.until).then_some(place);
         }
         let node = self.draining.get(&pod.node)?;
-        let takes_turns = pod.strategy.unwrap_or(self.settings.strategy) != Strategy::Evict
+        let takes_turns = self.settings.strategy_of(pod) != Strategy::Evict
             && !pod.let_finish
             && !self.settings.is_own(pod)
             && self.fixed_fate(pod).is_none();

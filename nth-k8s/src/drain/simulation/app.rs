@@ -142,8 +142,7 @@ impl<'a> App<'a> {
     fn place(&mut self, index: usize, node: usize, ready_at: i64) {
         (self.replicas[index].node, self.replicas[index].ready_at) = (Some(node), ready_at);
         self.edit(index, |pod| {
-            (pod.node, pod.phase, pod.is_unschedulable) =
-                (node_name(node), PodPhase::Running, false);
+            (pod.node, pod.phase, pod.unschedulable) = (node_name(node), PodPhase::Running, None);
         });
     }
 
@@ -336,8 +335,8 @@ impl<'a> App<'a> {
                 let start = self.spec.starts[self.placed % self.spec.starts.len()];
                 (self.room[node], self.placed) = (self.room[node] - 1, self.placed + 1);
                 self.place(index, node, now + start);
-            } else if !self.replicas[index].pod.is_unschedulable {
-                self.edit(index, |pod| pod.is_unschedulable = true);
+            } else if self.replicas[index].pod.unschedulable.is_none() {
+                self.edit(index, |pod| pod.unschedulable = Some("no room".into()));
             }
         }
     }

@@ -43,7 +43,9 @@ pub(super) fn needs(context: &Context<'_>) -> Vec<Need> {
     let replaces = drains && strategy.drain_strategy == Strategy::ReplaceFirst;
     let withdraws = replaces && !strategy.endpoint_removal_delay.is_zero();
     let detaches = drains && strategy.wait_for_volume_detach;
-    let deletes = drains && strategy.on_deadline == OnDeadline::Delete;
+    let deletes = drains
+        && (strategy.on_deadline == OnDeadline::Delete
+            || strategy.allow_delete_namespaces.is_some());
     let reserves = common.capacity.reserve_capacity;
     let emits = common.events.emit_kubernetes_events;
 
@@ -79,6 +81,12 @@ pub(super) fn needs(context: &Context<'_>) -> Vec<Need> {
         (paces, "list", BUDGETS, ONE_BY_ONE),
         (drains, "list", BUDGETS, RETRIED),
         (drains, "watch", BUDGETS, RETRIED),
+        (
+            drains,
+            "list",
+            "namespaces",
+            "the annotations of namespaces are ignored",
+        ),
         (paces, "get", "deployments.apps", COUNTED),
         (paces, "get", "replicasets.apps", COUNTED),
         (paces, "get", "statefulsets.apps", COUNTED),

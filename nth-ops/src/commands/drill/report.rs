@@ -32,9 +32,8 @@ struct Held {
 
 impl Held {
     fn of(status: &PodStatus, snapshot: &Snapshot) -> Self {
-        let mut blockers = snapshot.blocked.iter().chain(&*snapshot.waiting);
-        let (budget, reason) = match (blockers.find(|held| held.pod.is(&status.pod)), status.exit) {
-            (Some(held), _) => (held.budget.clone(), held.reason.clone()),
+        let (budget, reason) = match (snapshot.holder_of(status), status.exit) {
+            (Some(held), _) => (held.budget.clone(), held.cause()),
             (None, None | Some(PodExit::DryRun)) => (None, "it has not been evicted".into()),
             (None, Some(_)) => (None, "it is stopping".into()),
         };
@@ -187,7 +186,7 @@ impl Report {
 fn lines(step: &Step, node: &str, before: &Snapshot) -> Vec<String> {
     let newly = |verb: &str, now: &[Blocker], before: &[Blocker]| {
         let new = now.iter().filter(|held| !before.contains(held));
-        new.map(|held| format!("{} {verb}: {}", held.pod, held.reason))
+        new.map(|held| format!("{} {verb}: {}", held.pod, held.cause()))
             .collect()
     };
     vec![match step {
@@ -203,6 +202,8 @@ fn lines(step: &Step, node: &str, before: &Snapshot) -> Vec<String> {
         Step::PodGone(pod) => format!("{pod} has left"),
         Step::Blocked(pods) => return newly("is blocked", pods, &before.blocked),
         Step::Waiting(pods) => return newly("waits", pods, &before.waiting),
+        Step::Stuck(pods) => return newly("is stuck", pods, &before.stuck),
+        Step::AnnotationIgnored { pod, warning } => format!("Warning for {pod}: {warning}"),
         Step::PodReleased(pod) => format!("{pod} serves on while its replacement starts"),
         Step::PodReturned(pod) => format!("{pod} is back in its ReplicaSet"),
         Step::Note(note) => note.clone(),

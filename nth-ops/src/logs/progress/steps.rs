@@ -77,13 +77,21 @@ pub(super) fn log(
         Step::Blocked(_) => {
             for blocker in &change.new_blockers {
                 let (pod, budget) = (&blocker.pod, blocker.budget.as_deref());
-                warn!(node_name, %pod, budget, reason = blocker.reason, time_left, "Pod cannot leave yet");
+                warn!(node_name, %pod, budget, reason = blocker.cause(), time_left, "Pod cannot leave yet");
             }
         }
         Step::Waiting(_) => {
-            for Blocker { pod, reason, .. } in &change.new_blockers {
-                info!(node_name, %pod, reason, time_left, "Pod waits");
+            for blocker @ Blocker { pod, .. } in &change.new_blockers {
+                info!(node_name, %pod, reason = blocker.cause(), time_left, "Pod waits");
             }
+        }
+        Step::Stuck(_) => {
+            for Blocker { pod, reason, .. } in &change.new_blockers {
+                warn!(node_name, %pod, reason, time_left, "Pod is stuck");
+            }
+        }
+        Step::AnnotationIgnored { pod, warning } => {
+            warn!(node_name, %pod, warning, "An annotation is not obeyed");
         }
         Step::PodReleased(pod) => {
             info!(node_name, %pod, time_left, "Pod released from its ReplicaSet; it serves until its replacement is ready");

@@ -24,7 +24,7 @@ fn replacement(name: &str, ready: bool) -> Pod {
 fn unschedulable(name: &str) -> Pod {
     Pod {
         node: "".into(),
-        is_unschedulable: true,
+        unschedulable: Some("no room".into()),
         ..replacement(name, false)
     }
 }
