@@ -29,9 +29,11 @@ rbac:
   # Also grant what aws-node-termination-handler needs, so that its pods work until an upgrade has
   # replaced them. nth uses none of it.
   incumbent: true
-  # Strategies to allow besides drainStrategy, for pods that choose one by annotation.
+  # Strategies to allow besides drainStrategy, for pods and namespaces that choose one by annotation.
   extraStrategies: []
-  # replace-first and the eviction guard may patch pods, `onDeadline: delete` their status, and
+  # Let nth write the deadline and the reason on pods that have the `notify` annotation.
+  notifyPods: false
+  # replace-first, notifyPods and the eviction guard may patch pods, `onDeadline: delete` their status, and
   # reserveCapacity may create Jobs. Policies confine them to what nth does, and need Kubernetes 1.30.
   admissionPolicy: true
 
@@ -63,6 +65,8 @@ drainDelay: ""
 drainWaitTimeout: ""
 # wait or delete.
 onDeadline: ""
+# The namespaces in which the annotation `on-deadline: delete` is obeyed, or "*".
+allowDeleteNamespaces: []
 finalWindow: ""
 # How long replace-first keeps the old pod out of its Services before it is evicted: 0s to 8s.
 endpointRemovalDelay: ""
@@ -114,6 +118,14 @@ webhookTemplateConfigMapName: ""
 webhookTemplateConfigMapKey: ""
 # A list, or names with commas between them.
 webhookPhases: ""
+# event or instance.
+webhookPer: ""
+# Keep a report of each interruption, as a ConfigMap in a namespace that holds nothing else.
+keepReports: false
+reportsNamespace: ""
+createReportsNamespace: true
+maxReports: ""
+reportRetention: ""
 
 ## The pod
 

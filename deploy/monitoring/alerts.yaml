@@ -18,14 +18,46 @@ groups:
         annotations:
           summary: "Calls from {{ $labels.instance }} to the API server keep failing"
           description: Nodes may not be drained. The handler's /readyz has the last error.
+      - alert: NthHandlerAbsent
+        expr: absent(nth_drains_in_progress)
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: No handler serves metrics
+          description: Interruptions may go unnoticed. `nth-agent status` says how many handler pods are ready.
+      # One agent of many. A node that is reclaimed leaves the targets within minutes.
+      - alert: NthHandlerDown
+        expr: up == 0 and on (job) count by (job) (last_over_time(nth_drains_in_progress[1h]))
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The handler at {{ $labels.instance }} does not answer"
+          description: An interruption of its node may go unnoticed.
       - alert: NthDrainBlocked
+        expr: nth_drains_at_risk > 0
+        for: 30s
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} has a blocked drain, and its instance is about to go"
+          description: "`nth-agent status` names each pod and what holds it."
+      - alert: NthDrainStalled
         expr: nth_drains_blocked > 0
         for: 10m
         labels:
           severity: warning
         annotations:
           summary: "{{ $labels.instance }} has had a blocked drain for 10 minutes"
-          description: The handler's log names each pod and what holds it.
+          description: "`nth-agent status` names each pod and what holds it."
+      - alert: NthWorkloadOutage
+        expr: increase(nth_outages_total[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: An interruption left a workload with no ready pod
+          description: The log line "Interruption report" names it. `nth-agent plan --all` says what would prevent the next.
       - alert: NthDeadlineMissed
         expr: increase(nth_deadlines_missed_total[15m]) > 0
         labels:

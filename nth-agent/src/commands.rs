@@ -3,12 +3,12 @@
 use crate::settings::Settings;
 use nth_core::{Action, BoxError, Kind};
 use nth_ops::{
-    commands::{Command, Context, doctor, drill, plan},
+    commands::{AnyCommand, Command, Context, doctor, drill, plan},
     flags::Mode,
 };
 use std::process::ExitCode;
 
-pub async fn run(command: &Command, settings: &Settings) -> Result<ExitCode, BoxError> {
+pub async fn run(command: &AnyCommand, settings: &Settings) -> Result<ExitCode, BoxError> {
     let mut context = Context::new(
         &settings.common,
         settings.events.policy(),
@@ -26,6 +26,10 @@ pub async fn run(command: &Command, settings: &Settings) -> Result<ExitCode, Box
             context.policy.actions.insert(kind, Action::Ignore);
         }
     }
+    let command = match command {
+        AnyCommand::Command(command) => command,
+        AnyCommand::Query(query) => return query.run(&context).await,
+    };
     match command {
         Command::Doctor(args) => {
             let in_pod = settings.common.cluster.kubernetes_service_host.is_some();

@@ -19,7 +19,7 @@ pub struct Settings {
     #[command(flatten)]
     pub common: CommonFlags,
     #[command(subcommand)]
-    pub command: Option<nth_ops::commands::Command>,
+    pub command: Option<nth_ops::commands::AnyCommand>,
 }
 
 impl Settings {

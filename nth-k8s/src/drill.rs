@@ -3,8 +3,10 @@
 use crate::{
     Cluster, DrainSettings, Error, MarkSettings, NodeHandler, NodeJournal, Nodes, OnStopped,
     TaintEffect,
+    api::{Priority, list_nodes, list_pods_on},
+    drain::planner::{Fate, fixed_fate},
     keys::PREFIX,
-    model::Node,
+    model::{Node, Pod},
     record::{DRILL_ID, Entry, Record},
 };
 use async_trait::async_trait;
@@ -28,9 +30,17 @@ impl Drill {
     /// The id of every drill's event, so that any process can end one that was abandoned.
     pub const EVENT_ID: &str = DRILL_ID;
 
-    /// Reads the node with this name or hostname label.
+    /// Reads the node with this name, hostname label or instance id.
     pub async fn on(cluster: &Cluster, name: &str) -> Result<Self, Error> {
-        let node = Nodes::named(cluster, name).find("", "").await?;
+        let node = match Nodes::named(cluster, name).find("", "").await {
+            Err(Error::NoSuchNode(_)) if name.starts_with("i-") => {
+                let all = cluster
+                    .list::<Node>(&list_nodes(), Priority::Routine)
+                    .await?;
+                all.items.into_iter().find(|node| node.is_called(name))
+            }
+            found => found?,
+        };
         let node = node.ok_or_else(|| Error::NoSuchNode(name.to_owned()))?;
         Ok(Self {
             nodes: Nodes::named(cluster, &*node.name),
@@ -48,6 +58,24 @@ impl Drill {
     /// The node's name.
     pub fn node(&self) -> &str {
         &self.node.name
+    }
+
+    /// The pods that a drain with these settings would move, as `namespace/name`.
+    pub async fn pods_to_move(&self, drain: &DrainSettings) -> Result<Vec<String>, Error> {
+        let list = list_pods_on(&self.node.name);
+        let pods = self
+            .nodes
+            .cluster
+            .list::<Pod>(&list, Priority::Routine)
+            .await?;
+        let moves =
+            |pod: &&Arc<Pod>| !matches!(fixed_fate(pod, drain, false, false), Some(Fate::Stays(_)));
+        Ok((pods
+            .items
+            .iter()
+            .filter(moves)
+            .map(|pod| pod.reference().to_string()))
+        .collect())
     }
 
     /// The id of a real event on the node, or the key of a taint that the incumbent added for one.

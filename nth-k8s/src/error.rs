@@ -149,3 +149,11 @@ pub(crate) fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
         other => other.map(Some),
     }
 }
+
+/// Turns a missing permission into `None`.
+pub(crate) fn allowed<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(error) if error.code() == Some(403) => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -5,6 +5,7 @@
 //! - [`NodeHandler`] is the [`nth_core::Handler`]: it takes a node through the [`Stages`] of a drain.
 //! - [`NodeJournal`] is the [`nth_core::Journal`]: it saves progress on Nodes, and keeps their marks.
 //! - [`EventRecorder`] writes the engine's progress as Kubernetes Events.
+//! - [`report`] measures what each interruption has cost.
 //! - [`UnschedulableBrake`] holds routine drains back while the cluster is full.
 //! - [`guard`] holds other programs' evictions until a replacement is ready.
 //! - [`Election`] lets one of several replicas lead.
@@ -26,6 +27,7 @@
 
 mod api;
 mod brake;
+mod budgets;
 mod compat;
 pub mod doctor;
 mod drain;
@@ -43,8 +45,10 @@ mod model;
 mod nodes;
 pub mod preview;
 mod record;
+pub mod report;
 mod selector;
 mod stages;
+pub mod status;
 mod strategy;
 mod weak_map;
 

@@ -3,7 +3,7 @@
 //! - [`flags`] reads a command line and the environment into typed settings.
 //! - [`settings`] holds the groups of settings that both binaries have.
 //! - [`logs`] writes text or JSON lines, and reports the engine's progress in them.
-//! - [`commands`] holds `doctor`, `plan` and `drill`.
+//! - [`commands`] holds `doctor`, `plan`, `drill`, `status` and `report`.
 //! - [`guard`] runs the eviction guard as an HTTPS server.
 //! - [`main`] and [`Service`] run a process: exit codes, signals and observers.
 
@@ -15,6 +15,7 @@ pub mod logs;
 mod metrics;
 mod probes;
 mod process;
+mod reports;
 mod server;
 mod service;
 pub mod settings;

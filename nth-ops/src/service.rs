@@ -1,12 +1,18 @@
 //! An engine and its observers, run until a signal.
 
 use crate::{
-    Metrics, flags::Mode, logs::ProgressLog, settings::CommonFlags, signals::Signals, status,
+    Metrics,
+    flags::Mode,
+    logs::ProgressLog,
+    reports::{self, Audience},
+    settings::CommonFlags,
+    signals::Signals,
+    status,
 };
 use nth_core::{BoxError, CancellationToken, Engine, Monitor, Subscription};
-use nth_k8s::{Cluster, Election};
+use nth_k8s::{Cluster, Election, report::Reporter};
 use std::{io, sync::Arc, time::Duration};
-use tokio::task::JoinSet;
+use tokio::{sync::mpsc, task::JoinSet};
 
 /// With the default shutdown grace period, this fits in a pod's default 30 s.
 const OBSERVER_FLUSH_LIMIT: Duration = Duration::from_secs(3);
@@ -42,20 +48,35 @@ impl Service {
         if let Some(recorder) = flags.events.recorder(cluster, mode)? {
             service = service.observer(|progress| recorder.run(progress));
         }
-        if let Some(metrics) = metrics {
+        if let Some(metrics) = metrics.clone() {
             service = service.observer(|progress| metrics.observe(progress));
         }
+        let archive = (flags.reports.keep_reports).then(|| flags.reports.archive(cluster));
         let health = service.engine.health_registry();
-        status::serve(flags, mode, health, cluster.own_node())?;
+        let mut audience = Audience {
+            metrics,
+            status_page: status::serve(flags, mode, health, cluster.own_node(), archive.clone())?,
+            webhook: None,
+        };
         let only_node = cluster.own_node().filter(|_| mode == Mode::Agent);
         if let Some(webhook) = flags.webhook.webhook(only_node)? {
             if let Some(fault) = webhook.json_fault() {
                 tracing::warn!("The webhook's receiver may refuse its notifications: {fault}");
             }
             let notifier = service.engine.notifier();
-            service = service.observer(|progress| webhook.run(progress, notifier));
+            // Behind the reporter, so that a notification has the report as it then stands.
+            let (sender, progress) = mpsc::channel(reports::BACKLOG);
+            audience.webhook = Some(sender);
+            service.observers.spawn(webhook.run(progress, notifier));
         }
-        Ok(service)
+        let mut reporter = Reporter::new(cluster);
+        if let Some(archive) = archive {
+            reporter = reporter.archive(archive);
+        }
+        if mode == Mode::Agent {
+            reporter = reporter.ends_with_instance();
+        }
+        Ok(service.observer(|progress| reporter.run(progress, move |item| audience.tell(item))))
     }
 
     /// The metrics, if they are served.

@@ -5,7 +5,7 @@ use nth_core::{BoxError, Health, doctor::Findings};
 use nth_k8s::{Cluster, NodeIdentity, OnStopped, Permission};
 use nth_ops::{
     commands::{
-        Command, Context,
+        AnyCommand, Command, Context,
         doctor::{self, Need},
         drill, plan,
     },
@@ -14,13 +14,17 @@ use nth_ops::{
 use nth_sqs::{Aws, TargetGroups, doctor::Node};
 use std::{process::ExitCode, sync::Arc};
 
-pub async fn run(command: &Command, settings: &Settings) -> Result<ExitCode, BoxError> {
+pub async fn run(command: &AnyCommand, settings: &Settings) -> Result<ExitCode, BoxError> {
     let context = Context::new(
         &settings.common,
         settings.policy(),
         Mode::Queue,
         settings.instances.node_name.as_deref(),
     );
+    let command = match command {
+        AnyCommand::Command(command) => command,
+        AnyCommand::Query(query) => return query.run(&context).await,
+    };
     match command {
         Command::Doctor(args) => {
             let mut setup = nth_sqs::doctor::Setup::default();

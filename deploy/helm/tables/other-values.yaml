@@ -9,5 +9,5 @@
   daemonsetNodeSelector, daemonsetAffinity, daemonsetTolerations, podMonitor, replicas, strategy,
   podDisruptionBudget, topologySpreadConstraints, priorityClassName, serviceMonitor,
   windowsPodLabels, windowsPodAnnotations, windowsDnsPolicy, windowsNodeSelector, windowsAffinity,
-  windowsTolerations, evictionGuard, global, enabled
+  windowsTolerations, evictionGuard, createReportsNamespace, global, enabled
 ]

@@ -1,6 +1,7 @@
-# The ClusterRole. A rule is granted if all its conditions hold. A condition is `watch` or
-# `incumbent` (in rbac), or a variable of the container that is on (`NAME`), is off (`!NAME`) or has one of
-# some values (`NAME=a|b`). DRAIN_STRATEGY also has those of rbac.extraStrategies.
+# The ClusterRole. A rule is granted if all its conditions hold. A condition is `watch`, `incumbent`
+# or `notifyPods` (in rbac), or a variable of the container that is on (`NAME`), is off (`!NAME`) or
+# has one of some values (`NAME=a|b`). DRAIN_STRATEGY also has those of rbac.extraStrategies, and
+# ON_DEADLINE is also `delete` if ALLOW_DELETE_NAMESPACES is set.
 rules:
   - {group: "", resource: nodes, verbs: [get, list, patch]}
   - {group: "", resource: nodes, verbs: [watch], when: [watch, ENABLE_SQS_TERMINATION_DRAINING]}
@@ -9,10 +10,12 @@ rules:
   - {group: "", resource: pods, verbs: [watch], when: [watch, "!ENABLE_SQS_TERMINATION_DRAINING", "!CORDON_ONLY"]}
   - {group: "", resource: pods/eviction, verbs: [create], when: ["!CORDON_ONLY"]}
   - {group: policy, resource: poddisruptionbudgets, verbs: [list, watch], when: [watch, "!CORDON_ONLY"]}
+  - {group: "", resource: namespaces, verbs: [list], when: ["!CORDON_ONLY"]}
+  - {group: "", resource: pods, verbs: [patch], when: [notifyPods]}
   - {group: "", resource: events, verbs: [create], when: [EMIT_KUBERNETES_EVENTS]}
-  - {group: apps, resource: deployments, verbs: [get], when: ["DRAIN_STRATEGY=paced|replace-first", "!CORDON_ONLY"]}
-  - {group: apps, resource: replicasets, verbs: [get], when: ["DRAIN_STRATEGY=paced|replace-first", "!CORDON_ONLY"]}
-  - {group: apps, resource: statefulsets, verbs: [get], when: ["DRAIN_STRATEGY=paced|replace-first", "!CORDON_ONLY"]}
+  - {group: apps, resource: deployments, verbs: [get], when: ["!CORDON_ONLY"]}
+  - {group: apps, resource: replicasets, verbs: [get], when: ["!CORDON_ONLY"]}
+  - {group: apps, resource: statefulsets, verbs: [get], when: ["!CORDON_ONLY"]}
   - {group: "", resource: pods, verbs: [patch], when: ["DRAIN_STRATEGY=replace-first", "!CORDON_ONLY"]}
   - {group: "", resource: services, verbs: [list], when: ["DRAIN_STRATEGY=replace-first", "!CORDON_ONLY"]}
   - {group: policy, resource: poddisruptionbudgets, verbs: [list], when: ["DRAIN_STRATEGY=paced|replace-first", "!CORDON_ONLY"]}

@@ -14,6 +14,7 @@ both:
   drainDelay: DRAIN_DELAY
   drainWaitTimeout: DRAIN_WAIT_TIMEOUT
   onDeadline: ON_DEADLINE
+  allowDeleteNamespaces: ALLOW_DELETE_NAMESPACES
   finalWindow: FINAL_WINDOW
   endpointRemovalDelay: ENDPOINT_REMOVAL_DELAY
   drainCriticalPodsLast: DRAIN_CRITICAL_PODS_LAST
@@ -52,6 +53,11 @@ both:
   webhookProxy: WEBHOOK_PROXY
   webhookTemplate: WEBHOOK_TEMPLATE
   webhookPhases: WEBHOOK_PHASES
+  webhookPer: WEBHOOK_PER
+  keepReports: KEEP_REPORTS
+  reportsNamespace: REPORTS_NAMESPACE
+  maxReports: MAX_REPORTS
+  reportRetention: REPORT_RETENTION
 agent:
   enableSpotInterruptionDraining: ENABLE_SPOT_INTERRUPTION_DRAINING
   enableScheduledEventDraining: ENABLE_SCHEDULED_EVENT_DRAINING

@@ -7,13 +7,17 @@ environment, so that extraEnv counts. What a `valueFrom` holds is unknown: it me
 {{- range list "watch" "incumbent" }}
   {{- $_ := set $values . (ne (get $.Values.rbac . | toString) "false" | toString | list) }}
 {{- end }}
+{{- $_ := set $values "notifyPods" (.Values.rbac.notifyPods | toString | list) }}
 {{- $unknown := dict }}
 {{- range include "nth.env" . | fromYamlArray }}
   {{- $_ := set $values .name (toString .value | trim | lower | list) }}
   {{- $_ = set $unknown .name (hasKey . "valueFrom") }}
 {{- end }}
 {{- $strategies := concat (get $values "DRAIN_STRATEGY" | default list) (.Values.rbac.extraStrategies | default list) }}
-{{- $_ := set $values "DRAIN_STRATEGY" $strategies }}
+{{- $_ = set $values "DRAIN_STRATEGY" $strategies }}
+{{- if get $values "ALLOW_DELETE_NAMESPACES" | default list | compact }}
+  {{- $_ = set $values "ON_DEADLINE" (list "delete") }}
+{{- end }}
 {{- $rules := list }}
 {{- range (.Files.Get "tables/permissions.yaml" | fromYaml).rules }}
   {{- $granted := true }}

@@ -6,7 +6,7 @@
 {{- if include "nth.hasGuard" . }}{{ $users = append $users (include "nth.guard.user" .) }}{{ end }}
 {{- if and $users (ne (toString .Values.rbac.admissionPolicy) "false") }}
 {{- if $tooOld }}
-{{- fail "replace-first and the eviction guard may patch pods, and the admission policy that confines this needs Kubernetes 1.30. Set rbac.admissionPolicy=false to go without it." }}
+{{- fail "replace-first, rbac.notifyPods and the eviction guard may patch pods, and the admission policy that confines this needs Kubernetes 1.30. Set rbac.admissionPolicy=false to go without it." }}
 {{- end }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -29,6 +29,12 @@ spec:
     - name: own
       expression: >-
         [variables.mark] + (variables.isGuard ? ['aws-node-termination-handler/held', 'karpenter.sh/do-not-disrupt'] : [])
+    # Those that it may write on a pod that has asked for them.
+    - name: notice
+      expression: >-
+        {{ if .Values.rbac.notifyPods }}!variables.isGuard{{ else }}false{{ end }} &&
+        'aws-node-termination-handler/notify' in oldObject.metadata.?annotations.orValue({}) ?
+          ['aws-node-termination-handler/deadline', 'aws-node-termination-handler/reason'] : []
     # What keeps Argo CD from pruning a released pod.
     - name: shield
       expression: >-
@@ -46,8 +52,12 @@ spec:
     - name: oldRecord
       expression: >-
         variables.mark in variables.oldAnnotations ? variables.oldAnnotations[variables.mark].find('"hash":"[^"]*"') : ''
+    # The handler may release pods only if it has the other permissions of replace-first.
     - name: isRelease
       expression: >-
+        {{- if not (include "nth.may" (list . "list" "networkpolicies")) }}
+        variables.isGuard &&
+        {{- end }}
         oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'ReplicaSet') &&
         variables.hash in variables.oldLabels && !(variables.hash in variables.labels) &&
         variables.mark in variables.labels && variables.labels[variables.mark] == 'true' &&
@@ -62,9 +72,9 @@ spec:
       expression: >-
         variables.labels == variables.oldLabels && (variables.annotations == variables.oldAnnotations ||
           (variables.record != '' && variables.record == variables.oldRecord))
-    - name: isHold
+    - name: isHoldOrNotice
       expression: >-
-        variables.isGuard && variables.labels == variables.oldLabels &&
+        (variables.isGuard || variables.notice != []) && variables.labels == variables.oldLabels &&
         variables.annotations[?variables.mark] == variables.oldAnnotations[?variables.mark]
     - {name: owners, expression: "object.metadata.?ownerReferences.orValue([])"}
     - {name: oldOwners, expression: "oldObject.metadata.?ownerReferences.orValue([])"}
@@ -108,16 +118,16 @@ spec:
     - message: nth may change no annotation but its own, and Argo CD's on a release or a give-back
       reason: Forbidden
       expression: >-
-        variables.annotations.all(key, key in variables.own || key in variables.oldAnnotations ||
+        variables.annotations.all(key, key in variables.own + variables.notice || key in variables.oldAnnotations ||
           (variables.isRelease && key in variables.shield && variables.annotations[key] == variables.shield[key])) &&
-        variables.oldAnnotations.all(key, key in variables.own ||
+        variables.oldAnnotations.all(key, key in variables.own + variables.notice ||
           (key in variables.annotations && variables.annotations[key] == variables.oldAnnotations[key]) ||
           (variables.isReturn && key in variables.shield && !(key in variables.annotations) &&
             variables.oldAnnotations[key] == variables.shield[key] &&
             variables.oldAnnotations[variables.mark].contains('"argo":true')))
     - message: nth may only release a pod from its ReplicaSet, or give it back
       reason: Forbidden
-      expression: variables.isRelease || variables.isReturn || variables.isRepeat || variables.isHold
+      expression: variables.isRelease || variables.isReturn || variables.isRepeat || variables.isHoldOrNotice
     - message: nth may change nothing in a pod's status but its Ready and DisruptionTarget conditions
       reason: Forbidden
       expression: >-

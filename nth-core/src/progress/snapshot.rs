@@ -132,7 +132,7 @@ impl Snapshot {
         } else if self.phase == Phase::Failing {
             let mut history = self.history.iter().rev();
             parts.extend(history.find_map(|item| match &item.1 {
-                Progress::Failed { error, .. } => Some(error.clone()),
+                Progress::Failed { error, .. } => Some(self.without_tokens(error)),
                 _ => None,
             }));
         } else if self.phase.has_ended() {
@@ -158,6 +158,17 @@ impl Snapshot {
         parts.extend(pods.into_iter().take(3).map(|(_, text)| text));
         parts.extend((more > 0).then(|| format!("and {more} more")));
         (!parts.is_empty()).then(|| parts.join("; "))
+    }
+
+    /// Hides the tokens of the events' hooks, which AWS quotes in some errors.
+    pub fn without_tokens(&self, text: &str) -> String {
+        let hooks = self.events.iter().flat_map(|it| &it.record.event.hook);
+        let tokens = hooks
+            .flat_map(|hook| &hook.token)
+            .filter(|it| !it.is_empty());
+        tokens.fold(text.to_owned(), |text, token| {
+            text.replace(token, "[hidden]")
+        })
     }
 
     /// What holds the pod now or, on a node that has died, last did.

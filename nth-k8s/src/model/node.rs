@@ -73,6 +73,11 @@ impl Node {
         (self.taints.iter()).any(|taint| taint.key == CORDON_TAINT)
     }
 
+    /// Whether that is its name or its instance id.
+    pub fn is_called(&self, name: &str) -> bool {
+        name == &*self.name || name == &**self.machine()
+    }
+
     /// Its instance id or, if it has none, its name.
     pub fn machine(&self) -> &Arc<str> {
         if self.instance_id.is_empty() {

@@ -10,6 +10,7 @@ use crate::{
         volumes::claim,
         workload::Workload,
     },
+    error::allowed,
     model::{Budget, Node, Pod},
 };
 use futures::future::try_join_all;
@@ -59,7 +60,7 @@ impl ClusterState {
         let ((nodes, open_nodes), pods, budgets) = futures::try_join!(
             nodes(cluster, scope),
             pods(cluster, scope),
-            budgets(cluster)
+            crate::budgets::read(cluster)
         )?;
         let mut state = Self {
             nodes,
@@ -180,14 +181,6 @@ impl ClusterState {
     }
 }
 
-/// `None` for want of the permission.
-fn allowed<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
-    match result {
-        Err(error) if error.code() == Some(403) => Ok(None),
-        other => other.map(Some),
-    }
-}
-
 async fn nodes(
     cluster: &Cluster,
     scope: &Scope,
@@ -234,22 +227,6 @@ async fn pods(cluster: &Cluster, scope: &Scope) -> Result<Vec<Arc<Pod>>, Error> 
         cluster.list_each(&list, PRIORITY, keep).await?;
     }
     Ok(pods)
-}
-
-async fn budgets(cluster: &Cluster) -> Result<Option<By<Vec<Budget>>>, Error> {
-    let list = ListCall::new(
-        "list poddisruptionbudgets",
-        "/apis/policy/v1/poddisruptionbudgets",
-    );
-    let mut budgets = By::<Vec<_>>::new();
-    let add = |budget: Budget| {
-        budgets
-            .entry(budget.metadata.namespace.clone())
-            .or_default()
-            .push(budget);
-    };
-    let listed = allowed(cluster.list_each(&list, PRIORITY, add).await)?;
-    Ok(listed.map(|_| budgets))
 }
 
 /// By workload. Those that may not be read are left out.

@@ -1,6 +1,5 @@
 //! What a spot notice would do to a node, worked out by the drain's own planner. It only reads.
 
-mod budgets;
 mod cluster_state;
 mod report;
 mod simulated_drain;

@@ -2,13 +2,10 @@
 //!
 //! A round takes no time, and replacements are ready by the next if any other node is open.
 
-use super::{
-    NodePlan, Outage, PodFate, PodPlan,
-    budgets::{HealthChanges, selecting},
-    cluster_state::ClusterState,
-};
+use super::{NodePlan, Outage, PodFate, PodPlan, cluster_state::ClusterState};
 use crate::{
     DrainSettings,
+    budgets::{HealthChanges, selecting},
     drain::{
         planner::{
             Answers, DrainingNode, Fate, Move, PodDecision, SETTLE, Situation, grace_seconds, plan,
@@ -91,10 +88,7 @@ impl<'a> SimulatedDrain<'a> {
 
     fn add(&mut self, pod: &Arc<Pod>) {
         let state = self.state;
-        let budgets = state
-            .budgets
-            .as_ref()
-            .map(|all| selecting(all.get(&pod.namespace).map_or(&[], Vec::as_slice), pod));
+        let budgets = state.budgets.as_ref().map(|all| selecting(all, pod));
         let names = |budgets: &Vec<&Budget>| {
             budgets
                 .iter()

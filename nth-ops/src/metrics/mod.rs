@@ -4,6 +4,7 @@ mod actions;
 mod counting;
 mod drains;
 pub(crate) mod registry;
+mod reports;
 mod sources;
 
 use actions::Actions;
@@ -14,12 +15,14 @@ use axum::{
 };
 use drains::Drains;
 use nth_core::{Action, Health, Phase, Subscription, Timestamp};
+use nth_k8s::report::Report;
 use prometheus_client::{
     encoding::text::{encode, encode_registry},
     metrics::gauge::Gauge,
     registry::Registry,
 };
 use registry::{incumbent_scope, register};
+use reports::Reports;
 use std::sync::Arc;
 
 pub(crate) const PATH: &str = "/metrics";
@@ -33,6 +36,7 @@ pub struct Metrics {
     began: Timestamp,
     actions: Actions,
     drains: Drains,
+    reports: Reports,
     tagged_instances: Gauge,
     tagged_nodes: Gauge,
 }
@@ -54,6 +58,7 @@ impl Metrics {
         );
         let drains = Drains::new(&mut registry);
         Self {
+            reports: Reports::new(&mut registry),
             registry: Arc::new(registry),
             health: health.clone(),
             began: Timestamp::now(),
@@ -79,6 +84,10 @@ impl Metrics {
         while let Some(update) = progress.next_update().await {
             counting::count(&update, &self.actions, &self.drains, self.began);
         }
+    }
+
+    pub(crate) fn count_report(&self, report: &Arc<Report>) {
+        self.reports.count(report);
     }
 
     pub(crate) fn endpoint(&self) -> MethodRouter {

@@ -8,6 +8,7 @@ pub(crate) mod events;
 pub(crate) mod logs;
 pub(crate) mod marks;
 pub(crate) mod policy;
+mod reports;
 pub(crate) mod servers;
 pub(crate) mod strategy;
 #[cfg(test)]
@@ -55,6 +56,9 @@ pub struct CommonFlags {
     /// Metrics and probes.
     #[command(flatten)]
     pub servers: servers::ServerFlags,
+    /// What is kept of each interruption.
+    #[command(flatten)]
+    pub reports: reports::ReportFlags,
 }
 
 impl CommonFlags {

@@ -103,6 +103,13 @@ impl FromStr for EventActions {
     }
 }
 
+/// Value parser for a kind, by its name here or in logs.
+pub(crate) fn kind(text: &str) -> Result<Kind, String> {
+    let mut kinds = KINDS.iter().map(|(_, kind)| *kind);
+    let logged = kinds.find(|kind| kind.as_str().eq_ignore_ascii_case(text.trim()));
+    logged.map_or_else(|| one_of(&KINDS, text), Ok)
+}
+
 fn one_of<T: Copy>(choices: &[(&str, T)], text: &str) -> Result<T, String> {
     let name = text.trim().to_ascii_lowercase().replace('_', "-");
     let found = choices.iter().find(|(choice, _)| *choice == name);

@@ -1,6 +1,6 @@
 use crate::{
     flags::http_url,
-    webhook::{Body, Endpoint, Phase, Webhook},
+    webhook::{Body, Endpoint, Per, Phase, Webhook},
 };
 use nth_core::BoxError;
 use std::{collections::BTreeSet, fmt, path::PathBuf};
@@ -27,9 +27,13 @@ pub struct WebhookFlags {
     /// A file that holds the template, read for each notification. It beats an inline template.
     #[arg(long, value_name = "PATH")]
     pub webhook_template_file: Option<PathBuf>,
-    /// More notifications: any of `received,blocked,drained,failed,cancelled`, or `all`.
+    /// More notifications: any of `received,blocked,drained,failed,cancelled`, or `all` for those;
+    /// and `report`.
     #[arg(long, value_name = "PHASES")]
     pub webhook_phases: Option<String>,
+    /// Send one notification for each `event`, or one for each `instance` however many events it gets.
+    #[arg(long, default_value = "event", value_name = "CHOICE")]
+    pub webhook_per: Per,
 }
 
 /// Most of the values are secret.
@@ -70,7 +74,7 @@ impl WebhookFlags {
         Ok(Some(Webhook::new(
             endpoint,
             body,
-            phases,
+            (phases, self.webhook_per),
             only_node.map(str::to_owned),
         )))
     }
@@ -83,13 +87,14 @@ fn phases(text: &str) -> Result<BTreeSet<Phase>, String> {
         match word.to_ascii_lowercase().as_str() {
             "all" => phases.extend(Phase::OPTIONAL),
             "canceled" => _ = phases.insert(Phase::Cancelled),
+            "report" => _ = phases.insert(Phase::Report),
             name => {
                 let phase = Phase::OPTIONAL
                     .into_iter()
                     .find(|phase| phase.as_str() == name);
                 phases.insert(phase.ok_or_else(|| {
                     let known = Phase::OPTIONAL.map(Phase::as_str).join(", ");
-                    format!("WEBHOOK_PHASES: {word:?} is not one of {known}, or all")
+                    format!("WEBHOOK_PHASES: {word:?} is not one of {known}, report, or all")
                 })?);
             }
         }

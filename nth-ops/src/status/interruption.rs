@@ -1,6 +1,6 @@
 //! A snapshot, as the page shows it.
 
-use nth_core::{Action, EventStatus, Phase, PodStatus, Progress, Snapshot, Step};
+use nth_core::{Action, Phase, PodStatus, Progress, Snapshot, Step};
 use serde_json::{Value, json};
 
 const MOST_PODS: usize = 256;
@@ -9,7 +9,7 @@ const MOST_CHARACTERS: usize = 500;
 /// It gives chosen fields, never the event, whose hook has a token.
 pub(super) fn render(snapshot: &Snapshot) -> Option<Value> {
     let first = snapshot.events.first()?;
-    let safe = |text: &str| safe_text(text, &snapshot.events);
+    let safe = |text: &str| safe_text(text, [snapshot]);
     let history = snapshot.history.iter();
     let mut timeline: Vec<_> = history
         .filter_map(|item| Some((item.0, describe(&item.1)?)))
@@ -64,7 +64,7 @@ fn render_pod(snapshot: &Snapshot, status: &PodStatus) -> Value {
         "name": status.pod.name,
         "state": state,
         "budget": held.map(|held| &held.budget),
-        "reason": held.map(|held| safe_text(&held.cause(), &snapshot.events)),
+        "reason": held.map(|held| safe_text(&held.cause(), [snapshot])),
         "exit": status.exit,
         "asked": status.asked,
         "gone": status.gone,
@@ -132,20 +132,9 @@ pub(super) fn mentions(snapshot: &Snapshot, needle: &str) -> bool {
         || budgets.any(|budget| has(budget))
 }
 
-/// Shortens outside text, and hides the events' hook tokens, which AWS quotes in some errors.
-pub(super) fn safe_text<'a>(
-    text: &str,
-    events: impl IntoIterator<Item = &'a EventStatus>,
-) -> String {
-    let hooks = events
-        .into_iter()
-        .flat_map(|status| &status.record.event.hook);
-    let tokens = hooks
-        .flat_map(|hook| &hook.token)
-        .filter(|token| !token.is_empty());
-    let text = tokens.fold(text.to_owned(), |text, token| {
-        text.replace(token, "[hidden]")
-    });
+/// Shortens outside text, and hides the hook tokens of these snapshots.
+pub(super) fn safe_text<'a>(text: &str, of: impl IntoIterator<Item = &'a Snapshot>) -> String {
+    let text = (of.into_iter()).fold(text.to_owned(), |text, one| one.without_tokens(&text));
     match text.char_indices().nth(MOST_CHARACTERS) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text,

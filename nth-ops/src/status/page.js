@@ -1,4 +1,6 @@
-// Draws /api/v1/status once a second. Outside text only ever becomes text nodes.
+// Draws /api/v1/status once a second.
+
+import { badge, byId, duration, element, keepDrawing, mark, span } from "./parts.js";
 
 /**
  * @typedef {{name: string, healthy: boolean | null, lastError: string | null}} Source
@@ -20,28 +22,6 @@ const POD_ORDER = ["blocked", "stuck", "waiting", "leaving", "present", "gone", 
 
 /** What the reader has opened or closed, by interruption. @type {Map<number, boolean>} */
 const opened = new Map();
-const byId = (/** @type {string} */ id) => /** @type {HTMLElement} */ (document.getElementById(id));
-const filter = /** @type {HTMLInputElement} */ (byId("filter"));
-let lastRequest = 0;
-
-/** @type {(tag: string, classes: string, ...children: (Node | string)[]) => HTMLElement} */
-const element = (tag, classes, ...children) => {
-  const made = document.createElement(tag);
-  made.className = classes;
-  made.append(...children);
-  return made;
-};
-
-/** @type {(state: string, text?: string) => HTMLElement} */
-const badge = (state, text = state) => element("span", `badge ${state}`, text.replaceAll("-", " "));
-
-/** @param {number} milliseconds */
-function duration(milliseconds) {
-  const seconds = Math.max(0, Math.round(milliseconds / 1000));
-  if (seconds < 180) return `${seconds} s`;
-  if (seconds < 7200) return `${Math.round(seconds / 60)} min`;
-  return `${Math.round(seconds / 3600)} h`;
-}
 
 /** @type {(one: Interruption, now: number) => string} */
 function timeLeft(one, now) {
@@ -66,17 +46,10 @@ const bar = (one, now, state, from, to) => {
   const last = one.ended ? Date.parse(one.ended) : now;
   const target = one.deadline ?? one.due;
   const length = Math.max(last, target ? Date.parse(target) : 0, start + 1) - start;
-  const percent = (/** @type {number} */ time) => `${Math.max(0, (100 * time) / length)}%`;
-  const fill = element("span", `fill ${state}`);
-  fill.style.left = percent(Date.parse(from) - start);
-  fill.style.width = percent((to ? Date.parse(to) : last) - Date.parse(from));
-  const track = element("span", "track", fill);
-  if (one.deadline) {
-    const mark = element("span", "deadline");
-    mark.style.left = percent(Date.parse(one.deadline) - start);
-    mark.title = `Deadline: ${one.deadline}`;
-    track.append(mark);
-  }
+  const scale = { start, length };
+  const end = to ? Date.parse(to) : last;
+  const track = element("span", "track", span(scale, state, Date.parse(from), end));
+  if (one.deadline) track.append(mark(scale, one.deadline));
   return track;
 };
 
@@ -165,37 +138,11 @@ function draw(status) {
   byId("sources").replaceChildren(...status.sources.map(sourceItem));
   const counts = Object.entries(status.counts);
   byId("counts").replaceChildren(...counts.map(([state, n]) => badge(state, `${n} ${state}`)));
-  const focused = document.activeElement?.id;
   byId("list").replaceChildren(...status.interruptions.map((one, at) => card(one, now, at)));
-  if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
   const none = counts.length ? "Nothing matches." : "No interruption since this process started.";
   byId("shown").textContent = status.matching
     ? `Showing ${status.interruptions.length} of ${status.matching}, worst first.`
     : none;
 }
 
-async function refresh() {
-  const request = ++lastRequest;
-  const query = new URLSearchParams({ filter: filter.value, limit: `${MOST_SHOWN}` });
-  try {
-    const response = await fetch(`api/v1/status?${query}`, { signal: AbortSignal.timeout(10000) });
-    if (!response.ok) throw new Error(`HTTP ${response.status}`);
-    const status = await response.json();
-    // Redrawing would undo a selection that the reader is about to copy.
-    const isSelecting = document.activeElement !== filter && getSelection()?.type === "Range";
-    if (request === lastRequest && !isSelecting) draw(status);
-    byId("offline").hidden = true;
-  } catch (error) {
-    byId("offline").textContent = `The handler does not answer, so this is out of date. ${error}`;
-    byId("offline").hidden = false;
-  }
-}
-
-async function poll() {
-  if (!document.hidden || lastRequest === 0) await refresh();
-  setTimeout(poll, 1000);
-}
-
-filter.value = new URLSearchParams(location.search).get("filter") ?? "";
-filter.addEventListener("input", refresh);
-poll();
+keepDrawing("api/v1/status", { limit: `${MOST_SHOWN}` }, 1000, draw);

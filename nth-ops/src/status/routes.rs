@@ -1,7 +1,10 @@
 //! The page's files and its JSON.
 
-use super::interruption::{mentions, render, safe_text};
-use crate::flags::Mode;
+use super::{
+    RecentReports,
+    interruption::{mentions, render, safe_text},
+};
+use crate::{commands::report, flags::Mode};
 use axum::{
     Json, Router,
     extract::{Query, Request},
@@ -21,6 +24,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; c
 #[derive(Clone)]
 pub(super) struct StatusPage {
     pub health: Health,
+    pub reports: RecentReports,
     pub mode: Mode,
     pub own_node: Option<String>,
     pub dry_run: bool,
@@ -31,6 +35,7 @@ struct Selection {
     #[serde(default)]
     filter: String,
     limit: Option<usize>,
+    since: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -54,6 +59,19 @@ pub(super) fn routes(page: StatusPage, on_loopback: bool) -> Router {
         let kind = format!("text/{kind}; charset=utf-8");
         get(move || async move { ([(header::CONTENT_TYPE, kind)], text) })
     };
+    let recent = page.reports.clone();
+    let reports = move |Query(selection): Query<Selection>| async move {
+        let since = report::since(selection.since.as_deref().unwrap_or(report::DEFAULT_SINCE));
+        let since =
+            since.map_err(|cause| (StatusCode::BAD_REQUEST, format!("since: {cause}\n")))?;
+        let mut answer = recent.since(since).await;
+        let needle = selection.filter.trim().to_lowercase();
+        answer.reports.retain(|it| report::mentions(it, &needle));
+        answer
+            .reports
+            .truncate(selection.limit.unwrap_or(DEFAULT_LIMIT));
+        Ok::<_, (StatusCode, String)>(Json(answer))
+    };
     let json = move |Query(selection): Query<Selection>| async move {
         // A long answer must not hold up a drain.
         tokio::task::spawn_blocking(move || Json(status(&page, &selection)).into_response())
@@ -64,7 +82,13 @@ pub(super) fn routes(page: StatusPage, on_loopback: bool) -> Router {
         .route("/", file("html", include_str!("page.html")))
         .route("/page.css", file("css", include_str!("page.css")))
         .route("/page.js", file("javascript", include_str!("page.js")))
+        .route(
+            "/reports.js",
+            file("javascript", include_str!("reports.js")),
+        )
+        .route("/parts.js", file("javascript", include_str!("parts.js")))
         .route("/api/v1/status", get(json))
+        .route("/api/v1/reports", get(reports))
         .layer(from_fn(move |request, next| {
             guard(on_loopback, request, next)
         }))
@@ -100,7 +124,7 @@ fn status(page: &StatusPage, selection: &Selection) -> Status {
     let mut all = snapshots.all();
     let mut sources = page.health.sources();
     for error in sources.iter_mut().flat_map(|source| &mut source.last_error) {
-        *error = safe_text(error, all.iter().flat_map(|one| &one.events));
+        *error = safe_text(error, all.iter().map(|one| &**one));
     }
     all.retain(|one| one.phase != Phase::Idle);
     let mut counts = BTreeMap::new();

@@ -1,7 +1,8 @@
 //! Turns a notification into a request's body.
 
 use super::notification::{Notification, Phase};
-use nth_template::{Fields, MAX_TEMPLATE_BYTES, Template};
+use crate::reports::harm;
+use nth_template::{Fields, MAX_TEMPLATE_BYTES, Outcome, Template, TemplateError};
 use std::{
     fs::File,
     io::Read,
@@ -41,14 +42,14 @@ impl Body {
     pub(super) fn render(&self, notification: &Notification) -> String {
         let rendered = match self {
             Self::Standard { with_phase } => return standard(notification, *with_phase),
-            Self::Inline(template) => template.render(&fields(notification)),
+            Self::Inline(template) => fill(template, notification),
             Self::File(path, last_good) => {
                 let mut template = last_good.lock().unwrap_or_else(PoisonError::into_inner);
                 match load(path) {
                     Ok(current) => *template = current,
                     Err(error) => tracing::warn!(error, "Using the webhook's last good template"),
                 }
-                template.render(&fields(notification))
+                fill(&template, notification)
             }
         };
         rendered.unwrap_or_else(|error| {
@@ -98,11 +99,34 @@ fn standard(notification: &Notification, with_phase: bool) -> String {
             .start_time()
             .strftime("%Y-%m-%d %H:%M:%S%.f +0000 UTC"),
     );
+    let problem = notification.problem.as_deref();
+    match notification.phase {
+        Phase::Failed => {
+            text += &format!(" - DRAIN FAILED: {}", problem.unwrap_or("it is overdue"))
+        }
+        Phase::Blocked => text += &format!(" - Blocked: {}", problem.unwrap_or_default()),
+        _ => {}
+    }
+    if let Some(report) = notification
+        .report
+        .as_ref()
+        .filter(|_| notification.tells_cost)
+    {
+        text += &format!(" - Outcome: {}", report.outcome);
+        text.extend(harm(report).map(|harm| format!(": {harm}")));
+    }
     if with_phase {
         text += " - Phase: ";
         text += notification.phase.as_str();
     }
     serde_json::json!({ "text": text }).to_string()
+}
+
+fn fill(template: &Template, notification: &Notification) -> Result<String, TemplateError> {
+    let mut outcome = Outcome::default();
+    outcome.problem = notification.problem.clone().unwrap_or_default();
+    outcome.report = (notification.report.as_ref()).map_or(String::new(), crate::logs::json);
+    template.render_with(&fields(notification), &outcome)
 }
 
 fn fields(notification: &Notification) -> Fields {

@@ -2,23 +2,31 @@
 
 mod body;
 mod endpoint;
+mod instances;
 mod notification;
 mod sender;
 #[cfg(test)]
 mod tests;
 mod triggers;
 
+pub use instances::Per;
 pub(crate) use {body::Body, endpoint::Endpoint, notification::Phase};
 
+use instances::Instances;
 use notification::Notification;
-use nth_core::{Notifier, Progress, Subscription};
+use nth_core::{Notifier, Progress};
+use nth_k8s::report::Reported;
 use sender::Sender;
 use std::{
     collections::BTreeSet,
     hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
 };
-use tokio::{sync::mpsc, task::JoinSet, time::Instant};
+use tokio::{
+    sync::mpsc,
+    task::JoinSet,
+    time::{Instant, sleep_until},
+};
 use triggers::Triggers;
 
 /// Requests in flight. An instance keeps to one lane, so its notifications arrive in order.
@@ -33,6 +41,7 @@ pub(crate) struct Webhook {
     endpoint: Endpoint,
     body: Body,
     triggers: Triggers,
+    instances: Instances,
 }
 
 impl Webhook {
@@ -40,12 +49,13 @@ impl Webhook {
     pub fn new(
         endpoint: Endpoint,
         body: Body,
-        phases: BTreeSet<Phase>,
+        (phases, per): (BTreeSet<Phase>, Per),
         only_node: Option<String>,
     ) -> Self {
         Self {
             endpoint,
             body,
+            instances: Instances::new(per, phases.contains(&Phase::Report)),
             triggers: Triggers { phases, only_node },
         }
     }
@@ -65,36 +75,65 @@ impl Webhook {
         ))
     }
 
-    /// Returns once the subscription has ended and what was queued has been tried.
-    pub async fn run(self, mut progress: Subscription, notifier: Notifier) {
-        let sender = Arc::new(Sender::new(self.endpoint, self.body, notifier));
-        let mut tasks = JoinSet::new();
-        let mut lanes: [Option<Lane>; LANES] = Default::default();
-        while let Some(update) = progress.next_update().await {
-            if matches!(update.progress, Progress::Leadership(false)) {
-                // The next leader sends whatever is not recorded as sent.
-                tasks.shutdown().await;
-                lanes = Default::default();
-            }
-            for notification in self.triggers.notifications(&update) {
-                let event = notification.event.clone();
-                let lane = lanes[lane_of(&event.instance_id)]
-                    .get_or_insert_with(|| open_lane(&sender, &mut tasks));
-                if lane
-                    .try_send(Box::new((notification, Instant::now())))
-                    .is_err()
-                {
-                    tracing::error!(
-                        event_id = event.id,
-                        instance_id = event.instance_id,
-                        "Webhook Error: too many notifications are waiting, so this one is dropped"
-                    );
+    /// Returns once the sender has gone and what was queued has been tried.
+    pub async fn run(mut self, mut progress: mpsc::Receiver<Reported>, notifier: Notifier) {
+        let mut lanes = Lanes {
+            sender: Arc::new(Sender::new(self.endpoint, self.body, notifier)),
+            tasks: JoinSet::new(),
+            open: Default::default(),
+        };
+        let instances = &mut self.instances;
+        loop {
+            let due = instances.due();
+            let notifications = tokio::select! {
+                item = progress.recv() => match item {
+                    Some(Reported::Update(update)) => {
+                        if matches!(update.progress, Progress::Leadership(false)) {
+                            // The next leader sends whatever is not recorded as sent.
+                            lanes.tasks.shutdown().await;
+                            lanes.open = Default::default();
+                            instances.clear();
+                        }
+                        instances.pass(&update, self.triggers.notifications(&update))
+                    }
+                    Some(Reported::Interim(report)) => {
+                        instances.interim(report);
+                        continue;
+                    }
+                    Some(Reported::Final(report)) => instances.report(report),
+                    Some(_) => continue,
+                    None => break,
+                },
+                () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
+                    Vec::from_iter(instances.stop_waiting())
                 }
-            }
+            };
+            notifications.into_iter().for_each(|it| lanes.push(it));
         }
-        drop(lanes);
-        sender.closing.cancel();
-        while tasks.join_next().await.is_some() {}
+        drop(lanes.open);
+        lanes.sender.closing.cancel();
+        while lanes.tasks.join_next().await.is_some() {}
+    }
+}
+
+struct Lanes {
+    sender: Arc<Sender>,
+    tasks: JoinSet<()>,
+    open: [Option<Lane>; LANES],
+}
+
+impl Lanes {
+    fn push(&mut self, notification: Notification) {
+        let event = notification.event.clone();
+        let lane = self.open[lane_of(&event.instance_id)]
+            .get_or_insert_with(|| open_lane(&self.sender, &mut self.tasks));
+        if (lane.try_send(Box::new((notification, Instant::now())))).is_err() {
+            tracing::error!(
+                event_id = event.id,
+                instance_id = event.instance_id,
+                "Webhook Error: too many notifications are waiting, so this one is dropped"
+            );
+        }
     }
 }
 

@@ -41,12 +41,17 @@ impl Sender {
     }
 
     pub async fn deliver(&self, notification: Notification, queued: Instant) {
-        let (event, phase, is_default) = (
-            notification.event.clone(),
-            notification.phase.as_str(),
-            notification.is_default,
-        );
+        let (event, phase) = (notification.event.clone(), notification.phase.as_str());
+        let default_for = notification.default_for.clone();
         let (event_id, instance_id) = (event.id.as_str(), event.instance_id.as_str());
+        let record = async || {
+            for id in &default_for {
+                self.notifier.notified(instance_id, id).await;
+            }
+        };
+        if notification.is_silent {
+            return record().await;
+        }
         let body = self.body.clone();
         let sent = match tokio::task::spawn_blocking(move || body.render(&notification)).await {
             Ok(body) => self.send(body, queued, event_id).await,
@@ -54,9 +59,7 @@ impl Sender {
         };
         match sent {
             Ok(()) => {
-                if is_default {
-                    self.notifier.notified(instance_id, event_id).await;
-                }
+                record().await;
                 tracing::info!(
                     event_id,
                     instance_id,

@@ -96,7 +96,7 @@ impl Replay {
         let updates = items.iter().map(|item| self.1.apply(at, item.clone()));
         updates
             .flat_map(|update| self.0.notifications(&update))
-            .map(|notification| (notification.phase, notification.is_default))
+            .map(|notification| (notification.phase, !notification.default_for.is_empty()))
             .collect()
     }
 }
@@ -158,10 +158,16 @@ async fn a_storm_that_outruns_the_receiver_is_delivered_whole_and_in_order() {
     let webhook = Webhook::new(
         Endpoint::new(&url, "{}", None).unwrap(),
         body,
-        Phase::OPTIONAL.into(),
+        (Phase::OPTIONAL.into(), Per::Event),
         None,
     );
-    let sending = tokio::spawn(webhook.run(engine.subscribe(), engine.notifier()));
+    let (mut progress, (forward, forwarded)) = (engine.subscribe(), mpsc::channel(1));
+    tokio::spawn(async move {
+        while let Some(update) = progress.next_update().await {
+            forward.send(Reported::Update(update)).await.unwrap();
+        }
+    });
+    let sending = tokio::spawn(webhook.run(forwarded, engine.notifier()));
     attempts(engine, INSTANCES).await;
     open.cancel();
 
@@ -181,15 +187,8 @@ async fn a_storm_that_outruns_the_receiver_is_delivered_whole_and_in_order() {
 
 #[test]
 fn a_template_that_goes_bad_does_not_cost_a_notification() {
-    let notification = Notification {
-        event: Arc::new(spot(1)),
-        received: Timestamp::UNIX_EPOCH,
-        phase: Phase::Drained,
-        is_default: true,
-        node: Arc::default(),
-        pods: Vec::new(),
-        pods_left: Vec::new(),
-    };
+    let record = nth_core::EventRecord::new(Arc::new(spot(1)), Timestamp::UNIX_EPOCH);
+    let notification = Notification::new(&record, Phase::Drained, Arc::default());
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("body");
     fs::write(&path, "first").unwrap();

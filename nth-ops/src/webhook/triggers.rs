@@ -36,18 +36,15 @@ impl Triggers {
                 continue;
             }
             let (pods, pods_left) = pods(&update.progress, change, phase);
+            let node = change.after.node.clone();
+            let node = node.unwrap_or_else(|| self.assumed_node(&record));
             notifications.push(Notification {
-                node: change
-                    .after
-                    .node
-                    .clone()
-                    .unwrap_or_else(|| self.assumed_node(&record)),
-                event: record.event,
-                received: record.received,
-                phase,
-                is_default,
+                default_for: Vec::from_iter(is_default.then(|| record.event.id.clone())),
                 pods,
                 pods_left,
+                problem: (change.after.problem())
+                    .filter(|_| matches!(phase, Phase::Blocked | Phase::Failed)),
+                ..Notification::new(&record, phase, node)
             });
         }
         notifications

@@ -1,6 +1,7 @@
 //! The application that real nodes run: it answers every HTTP request with its pod's name.
 //!
-//! `nth-sample-app graceful|abrupt PORT` serves. With no arguments it only waits for SIGTERM,
+//! `nth-sample-app graceful|abrupt PORT` serves. `nth-sample-app watch FILE` prints the time and
+//! the file's text whenever that changes. With no arguments it only waits for SIGTERM,
 //! which is all that a pod's sandbox container has to do.
 
 use std::env;
@@ -39,9 +40,27 @@ async fn main() -> Result<()> {
             let server = axum::serve(listen(port).await?, router()?);
             server.with_graceful_shutdown(stopping).await?;
         }
-        _ => bail!("usage: nth-sample-app [graceful|abrupt PORT]"),
+        [mode, file] if mode == "watch" => {
+            tokio::select! {
+                failed = watch(file) => failed?,
+                _ = terminate.recv() => {}
+            }
+        }
+        _ => bail!("usage: nth-sample-app [graceful|abrupt PORT | watch FILE]"),
     }
     Ok(())
+}
+
+async fn watch(file: &str) -> Result<()> {
+    let mut last = None;
+    loop {
+        let text = std::fs::read_to_string(file)?;
+        if last.as_ref() != Some(&text) {
+            println!("{} {text}", jiff::Timestamp::now());
+            last = Some(text);
+        }
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
 }
 
 async fn listen(port: &str) -> Result<TcpListener> {

@@ -10,7 +10,7 @@ use super::chart::{self, DRAINED, Release};
 use super::cluster::Cluster;
 use super::full_cluster::{self, Handler};
 use super::reclaim::{Outcome, Reclaim};
-use super::{drains, local_traffic};
+use super::{drains, local_traffic, notify};
 use crate::aws::{Aws, Policy, messages};
 use crate::{admission, wait};
 
@@ -40,6 +40,8 @@ pub enum Case {
     FullCluster,
     /// The node is a load balancer's only target, by `externalTrafficPolicy: Local`
     LocalTraffic,
+    /// A container reads its node's deadline through the downward API
+    Notify,
 }
 
 impl Case {
@@ -55,6 +57,7 @@ impl Case {
             Self::Queue => chart::queue_values(STRATEGY, &aws),
             Self::Drain | Self::GuardKilled => chart::guard_values(),
             Self::LocalTraffic => local_traffic::values(&aws),
+            Self::Notify => notify::values(),
             _ => chart::agent_values(STRATEGY),
         };
         let release = Release::install_on_spare(&cluster, "nth", &values).await?;
@@ -66,6 +69,7 @@ impl Case {
             Self::Drain => drains::without_and_with_guard(&mut cluster, &release).await,
             Self::GuardKilled => drains::guard_killed(&mut cluster, &release).await,
             Self::LocalTraffic => local_traffic::scale_in(&mut cluster, &release, &aws).await,
+            Self::Notify => notify::run(&mut cluster, &release).await,
             Self::FullCluster => unreachable!("it has a cluster of its own"),
         };
         if result.is_err() {

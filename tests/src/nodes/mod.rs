@@ -20,6 +20,7 @@ mod local_traffic;
 mod metadata;
 mod network;
 mod node;
+mod notify;
 mod programs;
 mod reclaim;
 mod sandbox;

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 
 use crate::queue::scene::QueueScene;
 use crate::scene::{self, ALL_MARKS, Env, Marks, SPOT_TAINT, STATE, Scene};
+use crate::strategies::app::App;
 
 const AGENT: &str = "nth-agent";
 const PROCESSOR: &str = "nth-queue-processor";
@@ -232,9 +233,43 @@ async fn on_a_terminal_only_yes_starts_it() -> Result<()> {
         let output = tokio::task::spawn_blocking(move || terminal.wait_with_output()).await??;
         let screen = String::from_utf8(output.stdout)?;
         println!("{screen}");
-        assert!(screen.contains("Go on? [y/N]"));
+        for part in ["(127.0.0.1)", "  drill-asks/web", "Go on? [y/N]"] {
+            assert!(screen.contains(part), "{part}");
+        }
         assert_eq!(output.status.success(), confirmed);
         assert_eq!(scene.grace_given("web").is_some(), confirmed);
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn it_waits_for_recovery_and_fails_for_an_outage() -> Result<()> {
+    let scene = Scene::with_role("drill-outage", Role::strategies()).await?;
+    let web = App::deployment(&scene, "web", 1).await?;
+    let args = ["--yes", "--deadline", "8s"];
+
+    // With no other node, the replacement starts only once this one is restored.
+    let (code, report, _) = drill(&scene, AGENT, &args, &[]).await?;
+    assert_eq!((code, &report["result"]), (Some(1), &json!("outage")));
+    assert_eq!(
+        report["neededNode"],
+        json!(["drill-outage/deployments/web"])
+    );
+    let down = &report["workloads"][0];
+    assert!(
+        down["downSeconds"].as_f64() > Some(7.0) && down["stillDown"] == false,
+        "{down}"
+    );
+    web.wait_until_moved().await?;
+
+    scene.add_spare_node().await?;
+    let careful = [("DRAIN_STRATEGY", "replace-first")];
+    let by_instance = command(&scene, AGENT, &[&scene.instance_id, "--yes"], &careful)?;
+    let output = output(by_instance).await?;
+    let text = String::from_utf8(output.stdout)?;
+    assert!(
+        output.status.success() && text.contains("web never lacked a replica"),
+        "{text}"
+    );
     Ok(())
 }

@@ -1,6 +1,8 @@
 //! End-to-end tests: the built binaries against a real control plane and emulated AWS.
 
 mod agent;
+mod annotations;
+mod causes;
 mod chart;
 mod demo;
 mod doctor;
@@ -19,6 +21,7 @@ mod monitoring;
 mod plan;
 mod policy;
 mod queue;
+mod reports;
 mod room;
 mod scene;
 mod state;

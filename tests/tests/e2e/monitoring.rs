@@ -135,7 +135,7 @@ fn metrics_in(query: &str) -> Vec<String> {
     let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
     let words = query.split_inclusive(|c| !is_word(c));
     words
-        .filter(|word| word.contains('_') && !word.ends_with('('))
+        .filter(|word| word.contains('_') && !word.ends_with('(') && !word.starts_with('_'))
         .map(|word| word.trim_end_matches(|c| !is_word(c)).to_owned())
         .collect()
 }

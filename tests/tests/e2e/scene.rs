@@ -127,6 +127,23 @@ impl Scene {
         start(self.agent_command(env)?).await
     }
 
+    /// Runs a subcommand of the agent, and returns its exit code and what it printed.
+    pub async fn command(&self, args: &[&str], env: Env<'_>) -> Result<(Option<i32>, String)> {
+        let mut command = tokio::process::Command::from(self.agent_command(env)?);
+        let output = command.args(args).output().await?;
+        print!("{}", String::from_utf8_lossy(&output.stderr));
+        Ok((output.status.code(), String::from_utf8(output.stdout)?))
+    }
+
+    /// Sets one of nth's annotations on the namespace.
+    pub async fn annotate_namespace(&self, name: &str, value: &str) -> Result<()> {
+        let namespaces = Api::<k8s_openapi::api::core::v1::Namespace>::all(self.client.clone());
+        let change = json!({"metadata": {"annotations": {ours(name): value}}});
+        fixtures::patch(&namespaces, &self.name, change)
+            .await
+            .map(drop)
+    }
+
     pub async fn marks(&self) -> Result<Marks> {
         self.marks_of(&self.name).await
     }
@@ -263,4 +280,9 @@ pub fn lingering(name: &str) -> PodSpec {
     PodSpec::new(name)
         .grace(600)
         .stops_in(Duration::from_secs(600))
+}
+
+/// The key of one of nth's annotations.
+pub fn ours(name: &str) -> String {
+    format!("aws-node-termination-handler/{name}")
 }

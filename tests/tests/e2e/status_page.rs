@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use crate::monitoring::get;
 use crate::queue::scene::{QueueScene, Setup};
 use crate::scene::{Scene, lingering, start};
+use crate::strategies::app::App;
 
 pub async fn serve(mut command: Command) -> Result<(Process, SocketAddr)> {
     let address = ports::free_address()?;
@@ -169,12 +170,35 @@ async fn chromium_shows_the_worst_of_1000_drains_first() -> Result<()> {
     status_when(address, |status| status["counts"] == all).await?;
 
     let page = browse(address, "/").await?;
-    let cards: Vec<_> = page.split("<details").skip(1).collect();
+    let current = page.split("<h2>Reports").next().unwrap_or_default();
+    let cards: Vec<_> = current.split("<details").skip(1).collect();
     assert_eq!(cards.len(), 50, "{page}");
     assert!(cards[0].contains("budget guarded"), "{}", cards[0]);
     assert!(page.contains("Showing 50 of 1000"));
     let page = browse(address, &format!("/?filter={}", instances[777])).await?;
     assert!(page.contains("Showing 1 of 1,"), "{page}");
     assert!(page.contains(&instances[777]));
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs chromium on PATH; .ci/run runs it"]
+async fn chromium_shows_what_an_interruption_cost() -> Result<()> {
+    let scene = Scene::new("status-cost").await?;
+    App::deployment(&scene, "web", 1).await?;
+    scene.add_spare_node().await?;
+    let (mut agent, address) = serve(scene.agent_command(&[])?).await?;
+    scene.imds.raise_spot();
+    agent.wait_for_log("Interruption report").await?;
+    let page = browse(address, "/").await?;
+    for part in [
+        "Interruptions: 1, outages: 1",
+        ">status-cost/deployments/web</td>",
+        ">m5.large/us-east-1a</td>",
+        "fill outage",
+        ">evict</span>",
+    ] {
+        assert!(page.contains(part), "{part} in {page}");
+    }
     Ok(())
 }

@@ -151,5 +151,15 @@ pub(super) fn needs(context: &Context<'_>) -> Vec<Need> {
             needs.push(Need::required(permission, without));
         }
     }
+    if common.reports.keep_reports {
+        for verb in ["get", "list", "create", "update", "delete"] {
+            let namespace = &common.reports.reports_namespace;
+            let permission = Permission::new(verb, "configmaps").within(namespace, None);
+            needs.push(Need::required(
+                permission,
+                "reports are not kept as they should be",
+            ));
+        }
+    }
     needs
 }

@@ -25,7 +25,7 @@ const LONGEST_DEADLINE: Duration = Duration::from_secs(3600);
 #[group(skip)]
 #[non_exhaustive]
 pub struct Args {
-    /// The node to drain and then restore. Its pods really are evicted.
+    /// The node to drain and then restore, by its name or its instance id. Its pods really are evicted.
     pub node: String,
     /// Do not ask for a confirmation.
     #[arg(long)]
@@ -33,6 +33,9 @@ pub struct Args {
     /// The time that the drain has, an hour at most.
     #[arg(long, default_value = "120s", value_parser = deadline)]
     pub deadline: Duration,
+    /// How long workloads may still take to recover once the node is restored.
+    #[arg(long, default_value = "120s", value_parser = crate::flags::duration)]
+    pub recovery_timeout: Duration,
     /// Only undo what a drill that was killed left on the node.
     #[arg(long)]
     pub restore: bool,
@@ -49,7 +52,8 @@ fn deadline(text: &str) -> Result<Duration, String> {
     Ok(deadline)
 }
 
-/// Runs the drill. It succeeds if the deadline was met and the drill was undone.
+/// Runs the drill. It succeeds if the deadline was met, no workload went down, and the drill was
+/// undone.
 pub async fn run(args: &Args, context: &Context<'_>) -> Result<ExitCode, BoxError> {
     run_with(args, context, None).await
 }
@@ -73,7 +77,7 @@ pub async fn run_with(
     if !args.restore {
         check(&drill, context)?;
         if !args.yes {
-            confirm(&drill, context)?;
+            confirm(&drill, &cluster, context).await?;
             // The answer may have taken a while.
             drill = read(&cluster, drill.node()).await?;
             check(&drill, context)?;
@@ -83,7 +87,7 @@ pub async fn run_with(
     if let Some((source, timeout)) = load_balancers {
         drill = drill.load_balancers(source, timeout);
     }
-    let mut runner = Runner::new(&drill, context, args.output)?;
+    let mut runner = Runner::new(&drill, &cluster, context, args)?;
     let mut report = runner.blank_report();
     if args.restore || drill.is_recorded() {
         report = runner.run(None).await?;
@@ -126,16 +130,22 @@ fn check(drill: &Drill, context: &Context<'_>) -> Result<(), BoxError> {
     Ok(())
 }
 
-fn confirm(drill: &Drill, context: &Context<'_>) -> Result<(), BoxError> {
+async fn confirm(drill: &Drill, cluster: &Cluster, context: &Context<'_>) -> Result<(), BoxError> {
     if !io::stdin().is_terminal() {
         return Err("there is no terminal to confirm the drill on; pass --yes".into());
     }
     let action = context.policy.action(Kind::Spot);
-    write!(
-        io::stderr(),
-        "This will really {action} {}. Evicted pods do not move back. Go on? [y/N] ",
-        plain(drill.node())
-    )?;
+    let mut question = format!(
+        "This will really {action} {} in the cluster {}.\n",
+        plain(drill.node()),
+        plain(cluster.name())
+    );
+    if action == Action::Drain {
+        let pods = drill.pods_to_move(&context.common.drain_settings()).await?;
+        question += &format!("Pods to evict, which do not move back: {}\n", pods.len());
+        question.extend(pods.iter().map(|pod| format!("  {}\n", plain(pod))));
+    }
+    write!(io::stderr(), "{question}Go on? [y/N] ")?;
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
     match &*answer.trim().to_ascii_lowercase() {

@@ -2,6 +2,7 @@
 
 use crate::commands::output::{plain, table};
 use nth_core::{Action, Blocker, Outcome, PodExit, PodStatus, Progress, Snapshot, Step, Update};
+use nth_k8s::report::{CutShort, Reported, WorkloadReport};
 use serde::Serialize;
 use std::time::Duration;
 
@@ -12,6 +13,8 @@ pub enum DrillResult {
     Missed,
     Interrupted,
     NodeLost,
+    Outage,
+    Unobserved,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -57,6 +60,12 @@ pub struct Report {
     deadline_seconds: Option<f64>,
     pods_gone: Vec<String>,
     held: Vec<Held>,
+    workloads: Vec<WorkloadReport>,
+    /// The workloads that were not whole until the node was restored, if then.
+    needed_node: Vec<String>,
+    cut_short: Vec<CutShort>,
+    #[serde(skip)]
+    is_final: bool,
     error: Option<String>,
     pub restoration: Restoration,
     #[serde(skip)]
@@ -74,6 +83,10 @@ impl Report {
             deadline_seconds: None,
             pods_gone: Vec::new(),
             held: Vec::new(),
+            workloads: Vec::new(),
+            needed_node: Vec::new(),
+            cut_short: Vec::new(),
+            is_final: false,
             error: None,
             restoration: Restoration::NothingToUndo,
             undone: false,
@@ -81,7 +94,51 @@ impl Report {
     }
 
     /// Notes what belongs in the report, and returns the lines to show.
-    pub fn record(&mut self, update: &Update) -> Vec<String> {
+    pub fn hear(&mut self, item: &Reported) -> Vec<String> {
+        let report = match item {
+            Reported::Update(update) => return self.record(update),
+            Reported::Interim(report) | Reported::Final(report) => report,
+            _ => return Vec::new(),
+        };
+        let is_news = |it: &&WorkloadReport| {
+            let was_down = |known: &WorkloadReport| known.name == it.name && known.still_down;
+            it.still_down && !self.workloads.iter().any(was_down)
+        };
+        let down = report.workloads.iter().filter(is_news);
+        let lines = down
+            .map(|it| format!("{} has no ready pod", it.name))
+            .collect();
+        self.is_final = matches!(item, Reported::Final(_));
+        self.workloads.clone_from(&report.workloads);
+        self.cut_short.clone_from(&report.cut_short);
+        lines
+    }
+
+    pub fn is_recovering(&self) -> bool {
+        !self.is_final && !self.workloads.is_empty()
+    }
+
+    pub fn note_recovery_without_node(&mut self) {
+        let short = self
+            .workloads
+            .iter()
+            .filter(|it| it.recovery_seconds.is_none());
+        self.needed_node = short.map(|it| it.name.clone()).collect();
+    }
+
+    /// A deadline that was met is no success if a workload went down, or may have.
+    pub fn judge_workloads(&mut self) {
+        if self.result != Some(DrillResult::Met) {
+            return;
+        }
+        if self.workloads.iter().any(WorkloadReport::had_outage) {
+            self.result = Some(DrillResult::Outage);
+        } else if self.workloads.iter().any(|it| it.down_seconds.is_none()) {
+            self.result = Some(DrillResult::Unobserved);
+        }
+    }
+
+    fn record(&mut self, update: &Update) -> Vec<String> {
         let Some(change) = &update.change else {
             return Vec::new();
         };
@@ -154,6 +211,8 @@ impl Report {
                 DrillResult::Missed => "Deadline missed",
                 DrillResult::Interrupted => "Interrupted",
                 DrillResult::NodeLost => "The node was lost",
+                DrillResult::Outage => "OUTAGE, although the pods left in time",
+                DrillResult::Unobserved => "The pods left in time, with unknown effect",
             };
             let (action, gone) = (self.action, self.pods_gone.len());
             text += &format!(
@@ -166,6 +225,21 @@ impl Report {
                 [held.pod.clone(), budget, held.reason.clone()]
             };
             text += &table(["POD", "BUDGET", "REASON"], self.held.iter().map(row));
+        }
+        for workload in &self.workloads {
+            let label = if workload.had_outage() {
+                "Outage: "
+            } else {
+                ""
+            };
+            let cordoned = match self.needed_node.contains(&workload.name) {
+                true => " It was not whole by the deadline, when the node was given back.",
+                false => "",
+            };
+            text += &format!("{label}{}.{cordoned}\n", plain(&workload.to_string()));
+        }
+        for CutShort { pod, reason, .. } in &self.cut_short {
+            text += &format!("Pod {} was cut short: {reason}.\n", plain(pod));
         }
         if let Some(error) = &self.error {
             text += &format!("Last error: {}\n", plain(error));

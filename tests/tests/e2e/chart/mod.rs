@@ -4,5 +4,6 @@ mod admission;
 mod election;
 mod helm;
 pub mod install;
+mod notices;
 mod render;
 mod role;

@@ -130,3 +130,22 @@ async fn a_mark_that_someone_else_wrote_holds_no_pod_for_long() -> Result<()> {
     assert_eq!(scene.evict(pod).await?.code, 201);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_namespace_that_chooses_another_strategy_is_not_held() -> Result<()> {
+    let scene = Guarded::new("passes-namespace").await?;
+    scene.annotate_namespace("drain-strategy", "paced").await?;
+    let inherits = App::deployment(&scene, "inherits", 1).await?;
+    let own = template(&scene, "own").annotation(STRATEGY, "replace-first");
+    let own = App::deployment_of(&scene, own, 1).await?;
+    scene.cordon().await?;
+    let pod = &inherits.originals[0];
+    assert_eq!(scene.evict(pod).await?.code, 201);
+    assert!(
+        scene
+            .event(pod, "EvictionNotHeld")
+            .await?
+            .contains("its namespace")
+    );
+    scene.hold(&own).await
+}

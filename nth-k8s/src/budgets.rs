@@ -1,13 +1,34 @@
 //! Answers evictions as the API server would.
 
-use crate::model::{Budget, Pod, PodPhase};
+use crate::{
+    Cluster, Error,
+    api::{ListCall, Priority},
+    error::allowed,
+    model::{Budget, Pod, PodPhase},
+};
 use std::{collections::HashMap, sync::Arc};
 
-/// Those of its namespace's budgets that select the pod.
-pub(super) fn selecting<'a>(budgets: &'a [Budget], pod: &Pod) -> Vec<&'a Budget> {
-    if budgets.is_empty() {
+/// By namespace.
+pub(crate) type Budgets = HashMap<Arc<str>, Vec<Budget>>;
+
+/// Every budget, or `None` if they may not be listed.
+pub(crate) async fn read(cluster: &Cluster) -> Result<Option<Budgets>, Error> {
+    let path = "/apis/policy/v1/poddisruptionbudgets";
+    let list = ListCall::new("list poddisruptionbudgets", path);
+    let mut budgets = Budgets::new();
+    let add = |budget: Budget| {
+        let namespace = budget.metadata.namespace.clone();
+        budgets.entry(namespace).or_default().push(budget);
+    };
+    let listed = allowed(cluster.list_each(&list, Priority::Routine, add).await)?;
+    Ok(listed.map(|_| budgets))
+}
+
+/// Those that select the pod.
+pub(crate) fn selecting<'a>(budgets: &'a Budgets, pod: &Pod) -> Vec<&'a Budget> {
+    let Some(budgets) = budgets.get(&pod.namespace) else {
         return Vec::new();
-    }
+    };
     let labels = pod.labels.parse();
     let selects = |budget: &&Budget| {
         (budget.spec.selector.as_ref()).is_some_and(|selector| selector.matches(&labels))
@@ -17,7 +38,7 @@ pub(super) fn selecting<'a>(budgets: &'a [Budget], pod: &Pod) -> Vec<&'a Budget>
 
 /// The healthy pods that each budget has gained or lost in a simulated drain, by UID.
 #[derive(Default)]
-pub(super) struct HealthChanges(HashMap<Arc<str>, i64>);
+pub(crate) struct HealthChanges(HashMap<Arc<str>, i64>);
 
 impl HealthChanges {
     pub fn count(&mut self, budgets: &[&Budget], change: i64) {

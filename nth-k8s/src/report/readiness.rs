@@ -1,0 +1,302 @@
+//! When each pod of one workload was ready, worked out from occasional looks at them.
+//!
+//! Kubernetes rounds its times down to a second. A pod is taken to have been ready from the
+//! earliest that they allow and until the latest, so that no outage is made up.
+
+use super::Span;
+use crate::model::Pod;
+use jiff::{SignedDuration, Timestamp};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+const SECOND: SignedDuration = SignedDuration::from_secs(1);
+/// Evictions this close did not wait for each other's replacements.
+const TOGETHER: SignedDuration = SignedDuration::from_millis(100);
+/// A workload whose pods keep turning unready must not grow without end.
+const MOST_ENDED: usize = 20_000;
+
+#[derive(Clone, Copy)]
+struct Life {
+    from: Timestamp,
+    /// The best guess, which is `from` or later.
+    likely_from: Timestamp,
+    until: Option<Timestamp>,
+}
+
+#[derive(Default)]
+struct Replica {
+    lives: Vec<Life>,
+    /// A drain has told it to stop, whatever a stale list says.
+    is_stopped: bool,
+    /// Its controller no longer counts it.
+    is_released: bool,
+    /// When its node lost power. It looks ready for most of a minute more.
+    lost_at: Option<Timestamp>,
+}
+
+impl Replica {
+    fn is_ready(&self) -> bool {
+        self.lives.last().is_some_and(|life| life.until.is_none())
+    }
+
+    fn end(&mut self, at: Timestamp) {
+        if let Some(life) = self.lives.last_mut() {
+            life.until = Some(life.until.map_or(at, |until| until.min(at)).max(life.from));
+        }
+    }
+
+    fn spans(&self) -> impl Iterator<Item = (Life, Timestamp)> {
+        let end = |life: &Life| life.until.into_iter().chain(self.lost_at).min();
+        (self.lives.iter()).map(move |life| (*life, end(life).unwrap_or(Timestamp::MAX)))
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Readiness {
+    /// By UID.
+    replicas: HashMap<Arc<str>, Replica>,
+    /// When the pods were last looked at.
+    pub seen: Option<Timestamp>,
+    /// The first evictions that have not been made up for. No pod made since was ready before them.
+    evicted: Option<Span>,
+    /// When the newest pod that is not ready was made, in Unix seconds.
+    newest_unready: Option<i64>,
+}
+
+fn second(unix: i64) -> Timestamp {
+    Timestamp::from_second(unix).unwrap_or_default()
+}
+
+fn later(time: Timestamp, by: SignedDuration) -> Timestamp {
+    time.checked_add(by).unwrap_or(time)
+}
+
+impl Readiness {
+    /// A drain has found the pod ready on its node.
+    pub fn found(&mut self, uid: &Arc<str>) {
+        let replica = self.replicas.entry(uid.clone()).or_default();
+        if replica.lives.is_empty() {
+            let (from, likely_from) = (Timestamp::MIN, Timestamp::MIN);
+            replica.lives.push(Life {
+                from,
+                likely_from,
+                until: None,
+            });
+        }
+    }
+
+    pub fn release(&mut self, uid: &str) {
+        self.replicas
+            .get_mut(uid)
+            .into_iter()
+            .for_each(|it| it.is_released = true);
+    }
+
+    pub fn stop(&mut self, uid: &str, at: Timestamp) {
+        let Some(replica) = self.replicas.get_mut(uid) else {
+            return;
+        };
+        replica.is_stopped = true;
+        replica.end(at);
+        if !replica.is_released {
+            let evicted = self.evicted.get_or_insert(Span { from: at, to: at });
+            if at <= later(evicted.from, TOGETHER) {
+                evicted.to = at;
+            }
+        }
+    }
+
+    pub fn set_lost(&mut self, uid: &str, at: Option<Timestamp>) {
+        self.replicas
+            .get_mut(uid)
+            .into_iter()
+            .for_each(|it| it.lost_at = at);
+    }
+
+    /// `is_live` says that any change has only just happened.
+    pub fn see(&mut self, pods: &[Arc<Pod>], now: Timestamp, is_live: bool) {
+        let last = self.seen.replace(now).unwrap_or(Timestamp::MIN).min(now);
+        let mut first_new = None;
+        for pod in pods {
+            if !self.replicas.contains_key(&pod.uid) && pod.created >= last.as_second() {
+                first_new = first_new.into_iter().chain([second(pod.created)]).min();
+            }
+            self.see_pod(pod, (last, now), is_live);
+        }
+        let unready = pods
+            .iter()
+            .filter(|pod| pod.is_active() && !pod.is_serving());
+        self.newest_unready = unready.map(|pod| pod.created).max();
+
+        // A pod that has vanished did so before its replacement was made.
+        let vanished = first_new.filter(|_| last > Timestamp::MIN);
+        let vanished = vanished.map_or(now, |made| later(made, SECOND).clamp(last, now));
+        let listed: HashSet<_> = pods.iter().map(|pod| &pod.uid).collect();
+        let is_full = self.replicas.len() > pods.len() + MOST_ENDED;
+        self.replicas.retain(|uid, replica| {
+            if !listed.contains(uid) && replica.is_ready() {
+                replica.end(vanished);
+            }
+            listed.contains(uid) || !(replica.lives.is_empty() || is_full)
+        });
+    }
+
+    fn see_pod(&mut self, pod: &Pod, (last, now): (Timestamp, Timestamp), is_live: bool) {
+        let is_new = !self.replicas.contains_key(&pod.uid);
+        let replica = self.replicas.entry(pod.uid.clone()).or_default();
+        replica.is_released = pod.released.is_some();
+        let changed = second(pod.ready_changed).min(now);
+        if pod.ready && !replica.is_ready() && !replica.is_stopped && (is_new || pod.is_active()) {
+            let is_replacement = |it: &Span| pod.created >= it.from.as_second();
+            let evicted = self.evicted.filter(is_replacement).map(|it| it.to);
+            let earliest = evicted.map(|at| later(at, SignedDuration::from_millis(1)));
+            let ended = replica.lives.last().and_then(|life| life.until);
+            let from = earliest.into_iter().chain(ended).fold(changed, Ord::max);
+            let guess = if is_live { SECOND } else { SECOND / 2 };
+            replica
+                .lives
+                .drain(..replica.lives.len().saturating_sub(15));
+            replica.lives.push(Life {
+                from,
+                likely_from: later(changed, guess).min(now).max(from),
+                until: None,
+            });
+        }
+        if replica.is_ready() && !(pod.ready && pod.is_active()) {
+            let grace = SignedDuration::from_secs(pod.grace_seconds.into());
+            let told = pod.deletion.map_or(changed, |end| later(end, -grace));
+            replica.end(later(told, SECOND).clamp(last, now));
+        }
+    }
+
+    pub fn is_ready(&self, uid: &str) -> bool {
+        (self.replicas.get(uid)).is_some_and(|it| it.is_ready() && it.lost_at.is_none())
+    }
+
+    pub fn ready(&self) -> usize {
+        let all = self.replicas.values();
+        all.filter(|it| it.is_ready() && it.lost_at.is_none())
+            .count()
+    }
+
+    /// How many pods were ready at that time, less the replacements that ran beside released ones.
+    pub fn replicas_at(&self, time: Timestamp) -> usize {
+        let was_ready = |it: &&Replica| {
+            (it.lives.iter())
+                .any(|life| life.from <= time && life.until.is_none_or(|end| end >= time))
+        };
+        self.replicas.values().filter(was_ready).count()
+    }
+
+    pub fn has_unready_since(&self, time: Timestamp) -> bool {
+        self.newest_unready >= Some(time.as_second())
+    }
+
+    /// The times within `window` at which fewer than `count` pods were ready.
+    pub fn spans_below(&self, count: usize, window: Span) -> Vec<Span> {
+        // A start sorts before an end at the same moment.
+        let mut steps = Vec::new();
+        let mut ready = 0;
+        for (life, until) in self.replicas.values().flat_map(Replica::spans) {
+            if until <= life.from.max(window.from) || life.from > window.to {
+                continue;
+            }
+            match life.from <= window.from {
+                true => ready += 1,
+                false => steps.push((life.from, false, life.likely_from)),
+            }
+            steps.extend((until <= window.to).then_some((until, true, until)));
+        }
+        steps.sort_unstable();
+        let (mut spans, mut since) = (Vec::new(), (ready < count).then_some(window.from));
+        for (at, is_end, likely) in steps {
+            ready = if is_end { ready - 1 } else { ready + 1 };
+            if ready < count {
+                since.get_or_insert(at);
+            } else if let Some(from) = since.take() {
+                let to = likely.min(window.to);
+                spans.push(Span { from, to });
+            }
+        }
+        spans.extend(since.map(|from| Span {
+            from,
+            to: window.to,
+        }));
+        spans
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(seconds: f64) -> Timestamp {
+        Timestamp::from_millisecond((seconds * 1000.0) as i64).unwrap()
+    }
+
+    /// Made at one second, and ready from another.
+    fn pod(uid: &str, created: i64, ready: Option<i64>) -> Arc<Pod> {
+        Arc::new(Pod {
+            uid: uid.into(),
+            created,
+            ready: ready.is_some(),
+            ready_changed: ready.unwrap_or(created),
+            ..Pod::default()
+        })
+    }
+
+    fn with_old(uids: &[&str]) -> Readiness {
+        let mut readiness = Readiness::default();
+        uids.iter().for_each(|uid| readiness.found(&(*uid).into()));
+        readiness
+    }
+
+    fn below(readiness: &Readiness, count: usize) -> Vec<(f64, f64)> {
+        let (from, to) = (at(100.0), at(200.0));
+        let seconds = |time: Timestamp| time.as_millisecond() as f64 / 1000.0;
+        let spans = readiness.spans_below(count, Span { from, to }).into_iter();
+        spans.map(|it| (seconds(it.from), seconds(it.to))).collect()
+    }
+
+    #[test]
+    fn one_late_look_is_enough_to_time_an_outage() {
+        let mut readiness = with_old(&["a", "b"]);
+        readiness.stop("a", at(100.25));
+        readiness.stop("b", at(100.25));
+        let pods = [pod("c", 100, Some(112)), pod("d", 100, Some(120))];
+        readiness.see(&pods, at(150.0), false);
+        assert_eq!(below(&readiness, 1), [(100.25, 112.5)]);
+        assert_eq!(below(&readiness, 2), [(100.25, 120.5)]);
+        assert_eq!(readiness.replicas_at(at(100.0)), 2);
+    }
+
+    #[test]
+    fn an_eviction_just_after_the_replacement_turned_ready_is_no_outage() {
+        let mut readiness = with_old(&["a", "b"]);
+        readiness.stop("a", at(100.25));
+        readiness.stop("b", at(112.125));
+        readiness.see(&[pod("c", 100, Some(112))], at(114.0), true);
+        assert_eq!(below(&readiness, 1), []);
+    }
+
+    #[test]
+    fn an_outage_within_one_second_is_seen() {
+        let mut readiness = with_old(&["a"]);
+        readiness.stop("a", at(100.25));
+        readiness.see(&[pod("c", 100, Some(100))], at(100.75), true);
+        assert_eq!(below(&readiness, 1), [(100.25, 100.75)]);
+    }
+
+    #[test]
+    fn a_pod_that_looks_ready_without_power_or_in_a_stale_list_does_not_count() {
+        let mut readiness = with_old(&["a", "b"]);
+        readiness.stop("a", at(101.0));
+        readiness.set_lost("b", Some(at(130.0)));
+        let pods = [pod("a", 0, Some(5)), pod("b", 0, Some(5))];
+        readiness.see(&pods, at(150.0), false);
+        assert_eq!(below(&readiness, 1), [(130.0, 200.0)]);
+        assert_eq!(readiness.ready(), 0);
+    }
+}
