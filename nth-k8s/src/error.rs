@@ -40,6 +40,9 @@ pub enum Error {
     /// No node has the configured name.
     #[error("no node is named {0:?} or has that hostname label; check NODE_NAME")]
     NoSuchNode(String),
+    /// A plan was to show a namespace that has no pod, so it could only have found nothing.
+    #[error("no pod runs in a namespace named {0:?}")]
+    EmptyNamespace(String),
     /// The instance's Node object was deleted or replaced while it was being marked.
     #[error("the Node of {0} was deleted or replaced while it was being marked")]
     NodeReplaced(String),

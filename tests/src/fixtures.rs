@@ -80,6 +80,13 @@ impl PodSpec {
         self.spec("volumes", json!([{"name": "scratch", "emptyDir": {}}]))
     }
 
+    /// Has it ask for CPUs. A simulated node has 64.
+    pub fn cpus(mut self, cpus: u32) -> Self {
+        let requests = json!({"cpu": cpus.to_string()});
+        self.json["spec"]["containers"][0]["resources"] = json!({ "requests": requests });
+        self
+    }
+
     /// Sets how long it takes to turn Ready. Each pod takes up to a quarter more.
     pub fn starts_in(self, time: Duration) -> Self {
         self.annotation(START_ANNOTATION, &time.as_millis().to_string())
@@ -189,6 +196,33 @@ impl Namespace {
         create(&self.api(), template.workload(None)).await
     }
 
+    /// Creates a claim, bound to a volume that only the nodes of one zone can mount.
+    pub async fn zonal_claim(&self, name: &str, zone: &str) -> Result<()> {
+        let (volume, size) = (format!("{}-{name}", self.name), json!({"storage": "1Gi"}));
+        let term =
+            json!({"key": "topology.kubernetes.io/zone", "operator": "In", "values": [zone]});
+        let spec = json!({
+            "accessModes": ["ReadWriteOnce"],
+            "capacity": size,
+            "nfs": {"server": "simulated", "path": "/"},
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [term]}]}},
+        });
+        let volumes = Api::<core::PersistentVolume>::all(self.client.clone());
+        create(
+            &volumes,
+            json!({"metadata": {"name": volume}, "spec": spec}),
+        )
+        .await?;
+        // No controller binds claims here, and the scheduler looks for its annotation.
+        let claim = json!({
+            "metadata": {"name": name, "annotations": {"pv.kubernetes.io/bind-completed": "yes"}},
+            "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": size}, "volumeName": volume},
+        });
+        create(&self.api::<core::PersistentVolumeClaim>(), claim)
+            .await
+            .map(drop)
+    }
+
     /// Creates a budget named `app` over the pods with that label, and waits for the
     /// controller to count them.
     pub async fn budget(&self, app: &str, min_available: u32) -> Result<()> {
@@ -201,7 +235,7 @@ impl Namespace {
             .await
     }
 
-    async fn budget_with(&self, app: &str, field: &str, pods: u32) -> Result<()> {
+    pub(crate) async fn budget_with(&self, app: &str, field: &str, pods: u32) -> Result<()> {
         let api = self.api::<PodDisruptionBudget>();
         let spec = json!({field: pods, "selector": {"matchLabels": {"app": app}}});
         create(&api, json!({"metadata": {"name": app}, "spec": spec})).await?;

@@ -34,7 +34,9 @@ pub(crate) struct Owner {
     pub cannot_create: bool,
     /// Argo CD applies it, and knows its resources by a label that pods may share.
     is_tracked_by_label: bool,
-    is_pinned: bool,
+    pub is_pinned: bool,
+    /// It is a StatefulSet that does not wait for one pod before it makes the next.
+    pub is_parallel: bool,
     is_deleted: bool,
 }
 
@@ -76,6 +78,7 @@ struct Spec {
     selector: Selector,
     min_ready_seconds: u32,
     strategy: Value,
+    pod_management_policy: String,
     template: Template,
 }
 
@@ -154,6 +157,7 @@ impl From<ApiOwner> for Owner {
             is_tracked_by_label: metadata.annotations.argo_tracking_id.is_none()
                 && (metadata.managed_fields.iter()).any(|it| it.manager.starts_with("argocd")),
             is_pinned: !spec.template.spec.node_name.is_empty(),
+            is_parallel: spec.pod_management_policy == "Parallel",
             is_deleted: metadata.deletion_timestamp.is_some(),
             namespace: metadata.namespace,
             name: metadata.name,

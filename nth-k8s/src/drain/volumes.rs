@@ -9,7 +9,7 @@ use crate::{
 };
 use kube::core::Request;
 use nth_core::{Job, Step};
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use std::{pin::pin, sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout};
 
@@ -44,6 +44,20 @@ pub(crate) async fn claim(
     let call = Call::get("get persistentvolumeclaims", &Request::new(path), name);
     let claim = cluster.fetch::<Claim>(&call, Priority::Mark).await;
     Ok(found(claim)?.map(|claim| claim.spec))
+}
+
+/// `None` if there is none, as for a claim that is not bound.
+pub(crate) async fn volume<T: DeserializeOwned>(
+    cluster: &Cluster,
+    name: &str,
+    priority: Priority,
+) -> Result<Option<T>, Error> {
+    if name.is_empty() {
+        return Ok(None);
+    }
+    let volumes = Request::new("/api/v1/persistentvolumes");
+    let call = Call::get("get persistentvolumes", &volumes, name);
+    found(cluster.fetch(&call, priority).await)
 }
 
 /// Waits for the volumes of the pods that have left to detach, but not past the deadline.

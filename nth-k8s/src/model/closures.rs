@@ -8,7 +8,7 @@ const TAINTS: [&str; 4] = [
     "karpenter.sh/disruption",
     "ToBeDeletedByClusterAutoscaler",
 ];
-pub(super) const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
+pub(crate) const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 
 /// A set of them: those on a node, or those that a pod tolerates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -12,6 +12,7 @@ mod placement;
 mod pod;
 mod pod_json;
 mod release;
+mod resources;
 mod service;
 
 use annotations::Annotations;
@@ -19,13 +20,14 @@ pub(crate) use annotations::Choices;
 pub(crate) use attachment::Attachment;
 pub(crate) use budget::Budget;
 pub(crate) use claim::NodeClaim;
-pub(crate) use closures::Closures;
+pub(crate) use closures::{CORDON_TAINT, Closures};
 pub(crate) use hold::{HELD, Hold, HoldStage};
 pub(crate) use namespace::Namespace;
 pub(crate) use node::{Node, Taint};
 pub(crate) use placement::Placement;
 pub(crate) use pod::{Notice, OwnerKind, Pod, PodPhase};
 pub(crate) use release::{RELEASED, Release, TEMPLATE_HASH, WITHDRAWN, released_labels};
+pub(crate) use resources::{Amounts, HostPort, PodResources, amounts};
 pub(crate) use service::{EVERY, Service, TargetGroupBinding};
 
 use jiff::Timestamp;
@@ -82,7 +84,7 @@ pub(crate) struct Meta<A: Default> {
     pub uid: Arc<str>,
     resource_version: Version,
     pub generation: i64,
-    labels: Labels,
+    pub labels: Labels,
     annotations: A,
     owner_references: Vec<OwnerReference>,
     creation_timestamp: Option<Timestamp>,

@@ -1,21 +1,26 @@
 //! Reads all that a preview rests on.
 
+use super::{
+    inventory::Inventory,
+    scheduler::{Host, HostId},
+    volumes::{self, Mount, Reach},
+};
 use crate::{
     Cluster, DrainSettings, Error, Selector, Strategy,
-    api::{ListCall, Priority, list_nodes, list_pods, list_pods_in, list_pods_on},
+    api::{ListCall, Priority, list_namespaces},
+    budgets::{self, Budgets},
     drain::{
         neighbours,
         owner::{self, Owner, OwnerState},
         planner::needs_workload,
-        volumes::claim,
         workload::Workload,
     },
     error::allowed,
-    model::{Budget, Node, Pod},
+    model::{Namespace, Pod},
 };
 use futures::future::try_join_all;
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashMap},
     sync::Arc,
 };
 
@@ -25,29 +30,41 @@ const MOST_GETS: usize = 20;
 
 type By<T> = HashMap<Arc<str>, T>;
 
-/// The nodes to plan for. Each is taken to be the only one reclaimed.
+/// The nodes to plan for.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Scope {
-    /// The node of this name.
+    /// The node of this name or instance id.
     Node(String),
-    /// The nodes whose labels match.
+    /// Each node whose labels match, as if it were the only one reclaimed.
     Matching(Selector),
+    /// All the nodes whose labels match, at once.
+    Together(Selector),
+}
+
+impl Scope {
+    fn includes(&self, host: &Host) -> bool {
+        match self {
+            Self::Node(name) => host.node.is_called(name),
+            Self::Matching(selector) | Self::Together(selector) => selector.matches(&host.labels),
+        }
+    }
 }
 
 #[derive(Default)]
 pub(super) struct ClusterState {
-    pub nodes: Vec<Arc<Node>>,
-    /// The names of the nodes, in scope or not, that can take a new pod.
-    pub open_nodes: Vec<Arc<Node>>,
-    /// By node.
-    pub pods: By<Vec<Arc<Pod>>>,
-    /// Each workload's ready replicas, on any node.
-    pub serving: By<usize>,
+    /// The handler's, with what the namespaces have chosen.
+    pub settings: DrainSettings,
+    pub inventory: Inventory,
+    pub in_scope: Vec<HostId>,
     /// Those that the planner needs.
     pub workloads: By<Arc<Workload>>,
-    /// By namespace; `None` if they may not be read.
-    pub budgets: Option<By<Vec<Budget>>>,
+    /// By workload, for those with a pod in scope, as far as they may be read.
+    pub owners: By<OwnerState>,
+    /// By namespace and claim, for the pods in scope.
+    pub mounts: HashMap<(Arc<str>, Arc<str>), Mount>,
+    /// `None` if they may not be read.
+    pub budgets: Option<Budgets>,
     pub unknowns: BTreeSet<&'static str>,
 }
 
@@ -57,14 +74,21 @@ impl ClusterState {
         scope: &Scope,
         settings: &DrainSettings,
     ) -> Result<Self, Error> {
-        let ((nodes, open_nodes), pods, budgets) = futures::try_join!(
-            nodes(cluster, scope),
-            pods(cluster, scope),
-            crate::budgets::read(cluster)
-        )?;
+        let namespaces = async {
+            allowed(
+                cluster
+                    .list::<Namespace>(&list_namespaces(), PRIORITY)
+                    .await,
+            )
+        };
+        let (inventory, budgets, namespaces) =
+            futures::try_join!(Inventory::read(cluster), budgets::read(cluster), namespaces)?;
+        let in_scope =
+            (0..inventory.hosts.len()).filter(|id| scope.includes(&inventory.hosts[*id]));
         let mut state = Self {
-            nodes,
-            open_nodes,
+            settings: settings.clone(),
+            in_scope: in_scope.collect(),
+            inventory,
             budgets,
             ..Self::default()
         };
@@ -73,39 +97,73 @@ impl ClusterState {
                 "poddisruptionbudgets may not be listed, so any eviction may be blocked or delayed",
             );
         }
-        let mut replicas = By::<Vec<_>>::new();
-        for pod in pods {
-            if !pod.workload.is_empty() {
-                *state.serving.entry(pod.workload.clone()).or_default() +=
-                    usize::from(pod.is_serving());
-                replicas
-                    .entry(pod.workload.clone())
-                    .or_default()
-                    .push(pod.clone());
+        match namespaces {
+            Some(listed) => {
+                let by_name = listed.items.into_iter().map(|it| (it.name.clone(), it));
+                state.settings.namespaces.extend(by_name);
             }
-            state.pods.entry(pod.node.clone()).or_default().push(pod);
+            None => {
+                let unknown = "namespaces may not be listed, so their annotations are ignored";
+                state.unknowns.insert(unknown);
+            }
         }
-        let careful = (state.nodes.iter())
-            .filter_map(|node| state.pods.get(&node.name))
-            .flatten()
-            .filter(|pod| needs_workload(pod, settings))
-            .map(|pod| (pod.workload.clone(), pod.clone()))
-            .collect();
-        state
-            .read_workloads(cluster, settings, careful, replicas)
-            .await?;
+        let one_of_each = state.samples(|pod| !pod.workload.is_empty());
+        state.owners = owners(cluster, &one_of_each).await?;
+        state.read_mounts(cluster).await?;
+        state.read_workloads(cluster).await?;
         Ok(state)
     }
 
-    /// `careful` has one pod of each workload to read.
-    async fn read_workloads(
-        &mut self,
-        cluster: &Cluster,
-        settings: &DrainSettings,
-        careful: By<Arc<Pod>>,
-        mut replicas: By<Vec<Arc<Pod>>>,
-    ) -> Result<(), Error> {
-        let owners = owners(cluster, &careful).await?;
+    pub fn replicas(&self, workload: &str) -> &[Arc<Pod>] {
+        self.inventory
+            .replicas
+            .get(workload)
+            .map_or(&[], Vec::as_slice)
+    }
+
+    pub fn owner(&self, workload: &str) -> Option<&Owner> {
+        match self.owners.get(workload)? {
+            OwnerState::Found(owner) => Some(owner),
+            _ => None,
+        }
+    }
+
+    fn pods_in_scope(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        let placed = self
+            .in_scope
+            .iter()
+            .flat_map(|id| &self.inventory.pods[*id]);
+        placed.map(|it| &it.pod)
+    }
+
+    /// One pod of each workload that has such a pod in scope.
+    fn samples(&self, is_such: impl Fn(&Pod) -> bool) -> By<Arc<Pod>> {
+        let pods = self.pods_in_scope().filter(|pod| is_such(pod));
+        pods.map(|pod| (pod.workload.clone(), pod.clone()))
+            .collect()
+    }
+
+    async fn read_mounts(&mut self, cluster: &Cluster) -> Result<(), Error> {
+        let mut claims = BTreeSet::new();
+        for pod in self.pods_in_scope().filter(|pod| !pod.workload.is_empty()) {
+            claims.extend((pod.claims.iter()).map(|name| (pod.namespace.clone(), name.clone())));
+        }
+        let reads =
+            (claims.iter()).map(|(namespace, name)| volumes::read(cluster, namespace, name));
+        let mounts = try_join_all(reads).await?;
+        if mounts.iter().any(|it| matches!(it.reach, Reach::Unknown)) {
+            self.unknowns.insert(
+                "persistentvolumeclaims or persistentvolumes may not be read, so a volume is taken \
+                 to attach to one node at a time, in the zone that it is in now",
+            );
+        }
+        self.mounts = claims.into_iter().zip(mounts).collect();
+        Ok(())
+    }
+
+    async fn read_workloads(&mut self, cluster: &Cluster) -> Result<(), Error> {
+        let settings = &self.settings;
+        let careful = self.samples(|pod| needs_workload(pod, settings));
         let replaces = |pod: &Pod| settings.strategy_of(pod) == Strategy::ReplaceFirst;
         let read = async |kinds| allowed(neighbours::read(cluster, None, kinds).await);
         let mut required = None;
@@ -133,7 +191,7 @@ impl ClusterState {
             .collect();
         for (key, pod) in careful {
             let mut workload = Workload {
-                pods: replicas.remove(&key).unwrap_or_default(),
+                pods: self.replicas(&key).to_vec(),
                 neighbours: by_namespace
                     .get(&*pod.namespace)
                     .cloned()
@@ -142,91 +200,24 @@ impl ClusterState {
                 ..Workload::default()
             };
             let resource = pod.workload_parts().map_or("", |(resource, _)| resource);
-            let reading = owners.get(&key).unwrap_or_else(|| {
+            let reading = self.owners.get(&key).unwrap_or_else(|| {
                 self.unknowns
                     .insert("workloads may not be read, so their pods are taken to be paced");
                 &OwnerState::Unknown
             });
             workload.describe(resource, reading);
-            if replaces(&pod) && workload.unreplaceable.is_none() {
-                if knows_neighbours {
-                    self.read_claims(cluster, &pod.namespace, &mut workload)
-                        .await?;
-                } else {
-                    self.unknowns.insert(neighbours::UNREAD);
-                }
+            if replaces(&pod) && workload.unreplaceable.is_none() && !knows_neighbours {
+                self.unknowns.insert(neighbours::UNREAD);
             }
+            let is_shared = |name: &&Arc<str>| {
+                let mount = self.mounts.get(&(pod.namespace.clone(), (*name).clone()));
+                mount.is_some_and(|mount| mount.is_shared)
+            };
+            workload.shared_claims = pod.claims.iter().filter(is_shared).cloned().collect();
             self.workloads.insert(key, Arc::new(workload));
         }
         Ok(())
     }
-
-    async fn read_claims(
-        &mut self,
-        cluster: &Cluster,
-        namespace: &str,
-        workload: &mut Workload,
-    ) -> Result<(), Error> {
-        let names: BTreeSet<_> = workload.pods.iter().flat_map(|pod| &pod.claims).collect();
-        for name in names {
-            match allowed(claim(cluster, namespace, name).await)? {
-                Some(Some(claim)) if claim.is_shared() => workload.shared_claims.insert(name.clone()),
-                Some(_) => continue,
-                None => self.unknowns.insert(
-                    "persistentvolumeclaims may not be read, so pods with one are taken to be paced",
-                ),
-            };
-        }
-        Ok(())
-    }
-}
-
-async fn nodes(
-    cluster: &Cluster,
-    scope: &Scope,
-) -> Result<(Vec<Arc<Node>>, Vec<Arc<Node>>), Error> {
-    let (mut chosen, mut open) = (Vec::new(), Vec::new());
-    let sort = |node: Node| {
-        let node = Arc::new(node);
-        if !node.unschedulable && node.ready_since.is_some() {
-            open.push(node.clone());
-        }
-        let is_chosen = match scope {
-            Scope::Node(name) => **name == *node.name,
-            Scope::Matching(selector) => {
-                selector.is_empty() || selector.matches(&node.labels.parse())
-            }
-        };
-        if is_chosen {
-            chosen.push(node);
-        }
-    };
-    cluster.list_each(&list_nodes(), PRIORITY, sort).await?;
-    Ok((chosen, open))
-}
-
-/// At least the pods in scope, and the other replicas of their workloads.
-async fn pods(cluster: &Cluster, scope: &Scope) -> Result<Vec<Arc<Pod>>, Error> {
-    let Scope::Node(node) = scope else {
-        return Ok(cluster.list(&list_pods(), PRIORITY).await?.items);
-    };
-    let mut pods = cluster
-        .list::<Pod>(&list_pods_on(node), PRIORITY)
-        .await?
-        .items;
-    let owned = || pods.iter().filter(|pod| !pod.workload.is_empty());
-    let workloads: HashSet<_> = owned().map(|pod| pod.workload.clone()).collect();
-    let namespaces: BTreeSet<_> = owned().map(|pod| pod.namespace.clone()).collect();
-    for namespace in namespaces {
-        let list = list_pods_in(&namespace);
-        let keep = |pod: Pod| {
-            if *pod.node != **node && workloads.contains(&pod.workload) {
-                pods.push(Arc::new(pod));
-            }
-        };
-        cluster.list_each(&list, PRIORITY, keep).await?;
-    }
-    Ok(pods)
 }
 
 /// By workload. Those that may not be read are left out.

@@ -13,6 +13,7 @@ mod guard;
 mod idle;
 mod latency;
 mod plan;
+mod plan_accuracy;
 mod rig;
 mod sandbox;
 mod storm;
@@ -73,6 +74,14 @@ pub struct Options {
     /// The size of `big-idle` and `guard-idle`, in nodes of 10 pods
     #[arg(long, default_value_t = 5000, value_parser = clap::value_parser!(u16).range(1..))]
     idle_nodes: u16,
+
+    /// How many clusters `plan-accuracy` makes
+    #[arg(long, default_value_t = 216, value_parser = clap::value_parser!(u16).range(1..))]
+    clusters: u16,
+
+    /// The seed of the first of those
+    #[arg(long, default_value_t = 0)]
+    seed: u16,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -99,8 +108,10 @@ enum Scenario {
     TwoBudgets,
     /// The queue processor's memory and requests beside a large, quiet cluster
     BigIdle,
-    /// The time that `plan --all` takes for 1,000 nodes
+    /// The time that `plan` takes for 1,000 nodes
     Plan,
+    /// The outages that `plan` foresees, against those that a reclaim then causes
+    PlanAccuracy,
     /// What the eviction guard adds to an eviction that it does not hold
     GuardLatency,
     /// The eviction guard holds and moves 1,000 pods at once
@@ -162,7 +173,11 @@ pub async fn run(options: Options) -> Result<()> {
                 targets.extend(floods::unreadable_messages(&rig().await?).await?)
             }
             Scenario::TwoBudgets => targets.push(floods::two_budgets(&rig().await?).await?),
-            Scenario::Plan => targets.push(plan::run(&rig().await?).await?),
+            Scenario::Plan => targets.extend(plan::run(&rig().await?).await?),
+            Scenario::PlanAccuracy => {
+                let seeds = (options.seed.into()..).take(options.clusters.into());
+                targets.extend(plan_accuracy::run(seeds).await?);
+            }
             Scenario::GuardLatency => targets.extend(guard::latency::run(&rig().await?).await?),
             Scenario::GuardStorm => targets.extend(guard::storm::run().await?),
             Scenario::GuardIdle => {

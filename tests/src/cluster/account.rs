@@ -48,6 +48,7 @@ impl Role {
             .allow("apps", "daemonsets", &["list"])
             .allow("apps", "replicasets", &["list"])
             .allow("", "replicationcontrollers", &["list"])
+            .allow("", "persistentvolumes", &["get"])
     }
 
     /// [`Role::strategies`] as an older chart grants it: it can neither take a pod out of its

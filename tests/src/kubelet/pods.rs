@@ -146,7 +146,8 @@ impl PodRunner {
             let _ = held.wait_for(|held| !held).await;
             tokio::time::sleep(time).await;
         };
-        self.write_after(started, placed, Write::Started(phase.into()))
+        let write = Write::Started(jiff::Timestamp::now(), phase.into());
+        self.write_after(started, placed, write)
     }
 
     fn stop(&mut self, pod: &Pod, tracked: &mut Tracked, grace: Duration) {

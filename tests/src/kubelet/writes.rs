@@ -10,8 +10,8 @@ use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use serde_json::{Value, json};
 
 pub(super) enum Write {
-    /// The pod has started, and reached this phase.
-    Started(String),
+    /// The pod, which its node took at this time, has started and reached this phase.
+    Started(Timestamp, String),
     /// The Ready condition is put right, unless the pod has changed since this resource version.
     Resync {
         ready: bool,
@@ -25,9 +25,10 @@ impl Write {
     pub async fn send(&self, api: &Api<Pod>, name: &str, uid: &str) -> kube::Result<()> {
         let mut patch = json!({"metadata": {"uid": uid}});
         match self {
-            Self::Started(phase) => {
+            Self::Started(taken, phase) => {
                 let ip = new_address();
                 patch["status"] = in_phase(phase);
+                patch["status"]["startTime"] = json!(format!("{taken:.0}"));
                 patch["status"]["podIP"] = json!(ip);
                 patch["status"]["podIPs"] = json!([{"ip": ip}]);
             }

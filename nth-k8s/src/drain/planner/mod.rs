@@ -9,7 +9,7 @@ mod surplus;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use careful::{SETTLE, STAYS_IN_SERVICE};
+pub(crate) use careful::STAYS_IN_SERVICE;
 pub(crate) use decision::{Fate, Move, PodDecision};
 pub(crate) use situation::{
     Answers, DrainingNode, Situation, Traffic, careful_leave_by, fixed_fate, grace_seconds,
@@ -23,6 +23,21 @@ use std::collections::HashMap;
 use surplus::ReplicaCounts;
 
 pub(crate) fn plan(situation: &Situation) -> Vec<PodDecision> {
+    plan_node(situation, &mut HashMap::new())
+}
+
+/// Plans for nodes whose situations differ only in their pods, and counts each workload once.
+pub(crate) fn plan_together(situations: &[Situation]) -> Vec<PodDecision> {
+    let mut counts = HashMap::new();
+    (situations.iter())
+        .flat_map(|situation| plan_node(situation, &mut counts))
+        .collect()
+}
+
+fn plan_node<'a>(
+    situation: &'a Situation<'a>,
+    counts: &mut HashMap<&'a str, ReplicaCounts<'a>>,
+) -> Vec<PodDecision> {
     let mut pods: Vec<_> = situation
         .pods
         .iter()
@@ -36,7 +51,6 @@ pub(crate) fn plan(situation: &Situation) -> Vec<PodDecision> {
         .map(|(pod, _)| situation.rank(pod))
         .min()
         .unwrap_or_default();
-    let mut counts = HashMap::new();
     pods.into_iter()
         .map(|(pod, fixed)| {
             let mut decision = PodDecision {
@@ -57,7 +71,7 @@ pub(crate) fn plan(situation: &Situation) -> Vec<PodDecision> {
                     pod,
                     workload,
                     counts: counts
-                        .entry(&pod.workload)
+                        .entry(&*pod.workload)
                         .or_insert_with(|| ReplicaCounts::of(workload, situation)),
                     answers: situation.answers_on(pod),
                 });

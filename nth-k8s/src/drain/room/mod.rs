@@ -7,7 +7,6 @@ mod jobs;
 mod prepare;
 mod requests;
 mod reservations;
-mod resources;
 mod settings;
 mod successor;
 mod template;

@@ -1,15 +1,14 @@
 //! The pod that stands in for another: as large, and bound to the same nodes.
 
-use super::{PlaceholderSettings, resources};
+use super::PlaceholderSettings;
 use crate::{
     Cluster, Error,
-    api::{Call, Priority, RetryForbidden, list_pods_in},
+    api::{Priority, RetryForbidden, list_pods_in},
     drain::volumes,
-    error::found,
-    model::{Node, Pod},
+    model::{Node, Pod, PodResources},
 };
-use kube::core::Request;
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 /// cluster-autoscaler adds no node for a pod below this, and so none is added for its placeholder.
@@ -70,13 +69,25 @@ pub(super) async fn of_pod(
         require(&mut affinity, &terms);
     }
     let mut spec = bare(settings);
-    spec["containers"][0]["resources"] = resources::of_pod(original);
+    spec["containers"][0]["resources"] = resources(original);
     spec["nodeSelector"] = original["nodeSelector"].clone();
     spec["tolerations"] = original["tolerations"].clone();
     if !affinity.is_null() {
         spec["affinity"] = json!({ "nodeAffinity": affinity });
     }
     Ok(Some(spec))
+}
+
+/// The `resources` of one container that takes as much room as the pod with this `spec`.
+fn resources(spec: &Value) -> Value {
+    let requests = PodResources::deserialize(spec)
+        .unwrap_or_default()
+        .requests();
+    let quantities: Map<_, _> = (requests.into_iter())
+        .map(|(name, amount)| (name, json!(format!("{amount}m"))))
+        .collect();
+    // Devices need a limit, and a LimitRange's default one may be less than the request.
+    json!({ "requests": quantities, "limits": quantities })
 }
 
 /// The node selector terms of a claim's volume, of which a node must meet one.
@@ -91,9 +102,7 @@ async fn volume_terms(
         let Some(claim) = volumes::claim(cluster, namespace, claim).await? else {
             return Ok(None);
         };
-        let volumes = Request::new("/api/v1/persistentvolumes");
-        let call = Call::get("get persistentvolumes", &volumes, &claim.volume_name);
-        found(cluster.fetch::<Value>(&call, priority).await)
+        volumes::volume::<Value>(cluster, &claim.volume_name, priority).await
     };
     let consequence = "reserving room for a pod with a volume in the zone of its node";
     let terms = match (cluster.if_permitted(RetryForbidden::Once, consequence, read)).await? {

@@ -1,5 +1,7 @@
 //! `plan`, and whether a real drain then agrees with it.
 
+mod room;
+
 use std::collections::BTreeMap;
 use std::process::{Command, Output};
 use std::time::Duration;
@@ -92,9 +94,7 @@ async fn a_real_drain_does_what_the_plan_said() -> Result<()> {
     assert_eq!(plan["unknowns"], json!([]));
     for (app, field, expected) in [
         ("web", "fate", json!(["replaced"])),
-        ("api", "order", json!([1, 2])),
         ("cache", "order", json!([1, 1])),
-        ("shop", "order", json!([1, 2])),
         (
             "db",
             "fallback",
@@ -111,6 +111,11 @@ async fn a_real_drain_does_what_the_plan_said() -> Result<()> {
         ("twice", "fate", json!(["blocked"])),
     ] {
         assert_eq!(of(&plan, app, field), expected, "{app}: {plan:#}");
+    }
+
+    for app in ["api", "shop"] {
+        let order = of(&plan, app, "order");
+        assert!(order[0].as_u64() < order[1].as_u64(), "{app}: {plan:#}");
     }
 
     let mut processor = product::command(&product::binary("nth-queue-processor")?)?;

@@ -1,36 +1,68 @@
 //! Adds up a pod's requests as the scheduler does.
 
-use serde_json::{Map, Value, json};
+use serde::Deserialize;
 use std::collections::BTreeMap;
 
 /// In thousandths, by resource.
-type Amounts = BTreeMap<String, u128>;
+pub(crate) type Amounts = BTreeMap<String, u128>;
+type Quantities = BTreeMap<String, String>;
 
-/// The `resources` of one container that takes as much room as the pod with this `spec`.
-pub(super) fn of_pod(spec: &Value) -> Value {
-    let requests = |owner: &Value| amounts(&owner["resources"]["requests"]);
-    let list = |key: &str| spec[key].as_array().into_iter().flatten();
-    // An init container runs beside the sidecars that were started before it, and nothing else.
-    let (mut running, mut peak) = (Amounts::new(), Amounts::new());
-    for container in list("initContainers") {
-        let together = merged(running.clone(), requests(container), u128::saturating_add);
-        if container["restartPolicy"] == "Always" {
-            running = together.clone();
+/// The fields of a pod's `spec` that say how much room it takes.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct PodResources {
+    init_containers: Vec<Container>,
+    containers: Vec<Container>,
+    resources: Resources,
+    overhead: Quantities,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Container {
+    resources: Resources,
+    restart_policy: String,
+    ports: Vec<HostPort>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Resources {
+    requests: Quantities,
+}
+
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct HostPort {
+    host_port: u16,
+    protocol: String,
+}
+
+impl PodResources {
+    pub fn requests(&self) -> Amounts {
+        let requests = |container: &Container| amounts(&container.resources.requests);
+        // An init container runs beside the sidecars that were started before it, and nothing else.
+        let (mut running, mut peak) = (Amounts::new(), Amounts::new());
+        for container in &self.init_containers {
+            let together = merged(running.clone(), requests(container), u128::saturating_add);
+            if container.restart_policy == "Always" {
+                running = together.clone();
+            }
+            peak = merged(peak, together, u128::max);
         }
-        peak = merged(peak, together, u128::max);
+        for container in &self.containers {
+            running = merged(running, requests(container), u128::saturating_add);
+        }
+        let mut total = merged(running, peak, u128::max);
+        total.extend(amounts(&self.resources.requests));
+        merged(total, amounts(&self.overhead), u128::saturating_add)
     }
-    for container in list("containers") {
-        running = merged(running, requests(container), u128::saturating_add);
-    }
-    let mut total = merged(running, peak, u128::max);
-    total.extend(requests(spec));
-    let total = merged(total, amounts(&spec["overhead"]), u128::saturating_add);
 
-    let quantities: Map<_, _> = (total.into_iter())
-        .map(|(name, amount)| (name, json!(format!("{amount}m"))))
-        .collect();
-    // Devices need a limit, and a LimitRange's default one may be less than the request.
-    json!({ "requests": quantities, "limits": quantities })
+    pub fn host_ports(&self) -> Vec<HostPort> {
+        let containers = self.init_containers.iter().chain(&self.containers);
+        let ports = containers.flat_map(|container| &container.ports);
+        ports.filter(|port| port.host_port != 0).cloned().collect()
+    }
 }
 
 fn merged(mut all: Amounts, more: Amounts, merge: fn(u128, u128) -> u128) -> Amounts {
@@ -41,9 +73,9 @@ fn merged(mut all: Amounts, more: Amounts, merge: fn(u128, u128) -> u128) -> Amo
     all
 }
 
-fn amounts(quantities: &Value) -> Amounts {
-    (quantities.as_object().into_iter().flatten())
-        .filter_map(|(name, quantity)| Some((name.clone(), thousandths(quantity.as_str()?)?)))
+pub(crate) fn amounts(quantities: &Quantities) -> Amounts {
+    (quantities.iter())
+        .filter_map(|(name, quantity)| Some((name.clone(), thousandths(quantity)?)))
         .collect()
 }
 
@@ -78,6 +110,7 @@ fn thousandths(quantity: &str) -> Option<u128> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use serde_json::{Value, json};
 
     #[test]
     fn every_form_of_quantity_is_read() {
@@ -112,10 +145,11 @@ mod tests {
             ],
             "overhead": {"cpu": "10m"},
         });
-        let all = json!({"cpu": "2110m", "memory": "10000m", "nvidia.com/gpu": "1000m"});
-        assert_eq!(of_pod(&spec), json!({"requests": all, "limits": all}));
+        let requests = |spec: &Value| PodResources::deserialize(spec).unwrap().requests();
+        let all = json!({"cpu": 2110, "memory": 10_000, "nvidia.com/gpu": 1000});
+        assert_eq!(json!(requests(&spec)), all);
 
         spec["resources"] = json!({"requests": {"cpu": "3"}});
-        assert_eq!(of_pod(&spec)["requests"]["cpu"], "3010m");
+        assert_eq!(requests(&spec)["cpu"], 3010);
     }
 }
