@@ -153,7 +153,9 @@ impl Episode {
             });
             if goes_on {
                 workloads.follow(&name, None);
-                (affected.since, affected.replicas) = (earlier.updated, Some(workload.replicas));
+                // One that had yet to be counted had at least its replica on this node.
+                let replicas = workload.replicas.max(1);
+                (affected.since, affected.replicas) = (earlier.updated, Some(replicas));
             }
             affected.earlier = Some(workload);
         }

@@ -316,7 +316,9 @@ impl Reporter {
         let report = Arc::new(report);
         let is_due = self.ends_with_instance || now.duration_since(open.saved) >= INTERIM_SAVE;
         if is_due && !open.is_loading {
-            open.saved = now;
+            // The next one follows soon, if it has the first figures of a workload.
+            let is_measured = report.workloads.iter().all(|it| it.down_seconds.is_some());
+            open.saved = if is_measured { now } else { Timestamp::MIN };
             self.saves.iter().for_each(|it| _ = it.send(report.clone()));
         }
         self.output.push(Reported::Interim(report));

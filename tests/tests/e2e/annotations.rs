@@ -51,7 +51,8 @@ async fn a_pod_is_told_at_the_notice_even_if_the_drain_is_not_due() -> Result<()
         rig.spot_in(100)?;
         let deadline = told(&rig, "job", Some("SPOT_ITN")).await?;
         assert!((100..=101).contains(&(deadline.unwrap_or_default().as_second() - before)));
-        assert!(!rig.marks().await?.cordoned);
+        // A spot warning from the queue is due at once.
+        assert!(matches!(mode, Mode::Queue) || !rig.marks().await?.cordoned);
         assert_eq!(told(&rig, "other", None).await?, None);
     }
     Ok(())

@@ -50,13 +50,13 @@ async fn permissions_follow_the_features() -> Result<()> {
     for (mut values, expected) in [
         (
             json!({}),
-            "nodes pods pods pods/eviction poddisruptionbudgets",
+            "nodes pods pods pods/eviction poddisruptionbudgets OWNERS",
         ),
         (
             json!({"enableSqsTerminationDraining": true}),
-            "nodes nodes pods pods pods/eviction poddisruptionbudgets",
+            "nodes nodes pods pods pods/eviction poddisruptionbudgets OWNERS",
         ),
-        (json!({"rbac": no_watch}), "nodes pods pods/eviction"),
+        (json!({"rbac": no_watch}), "nodes pods pods/eviction OWNERS"),
         (json!({"cordonOnly": true}), "nodes pods"),
         (
             json!({"cordonOnly": true, "enableSqsTerminationDraining": true}),
@@ -68,7 +68,7 @@ async fn permissions_follow_the_features() -> Result<()> {
         ),
         (
             json!({"cordonOnly": true, "rbac": no_watch, "extraEnv": unknown}),
-            "nodes pods pods/eviction",
+            "nodes pods pods/eviction OWNERS",
         ),
     ] {
         values["rbac"]["incumbent"] = false.into();
@@ -81,6 +81,7 @@ async fn permissions_follow_the_features() -> Result<()> {
                     .strip_suffix("\"]")
             })
             .collect();
+        let expected = expected.replace("OWNERS", "namespaces deployments replicasets statefulsets");
         assert_eq!(resources.join(" "), expected, "{values}");
     }
     Ok(())
@@ -98,7 +99,7 @@ async fn strong_permissions_come_only_with_their_feature() -> Result<()> {
         r#"["nodes"] verbs: ["delete"]"#,
     );
     let all = [
-        "replicasets",
+        "networkpolicies",
         patch,
         policy,
         delete_pods,
@@ -110,7 +111,7 @@ async fn strong_permissions_come_only_with_their_feature() -> Result<()> {
             json!({"onDeadline": "wait", "onInstanceStopped": "delete-node"}),
             &[][..],
         ),
-        (json!({"drainStrategy": "paced"}), &all[..1]),
+        (json!({"drainStrategy": "paced"}), &[]),
         (json!({"drainStrategy": "replace-first"}), &all[..3]),
         (
             json!({"rbac": {"extraStrategies": ["replace-first"]}}),

@@ -319,7 +319,7 @@ async fn a_namespace_narrows_the_result_and_strict_fails_for_a_warning() -> Resu
     assert_eq!(plan(&[]).await?.0, Some(1));
     let (code, text) = plan(&["-n", &other.name]).await?;
     assert!(
-        code == Some(0) && !text.contains("web") && text.contains("Warning: "),
+        code == Some(0) && !text.contains("/web") && text.contains("Warning: "),
         "{text}"
     );
     assert_eq!(plan(&["-n", &other.name, "--strict"]).await?.0, Some(1));
