@@ -123,6 +123,7 @@ webhookPer: ""
 # Keep a report of each interruption, as a ConfigMap in a namespace that holds nothing else.
 keepReports: false
 reportsNamespace: ""
+# False if it exists, as when another release has made it.
 createReportsNamespace: true
 maxReports: ""
 reportRetention: ""

@@ -29,7 +29,7 @@ pub(crate) struct Owner {
     selector: Selector,
     min_ready_seconds: u32,
     #[serde(skip)]
-    forbids_surge: Option<&'static str>,
+    pub forbids_surge: Option<&'static str>,
     /// A Deployment says so if any of its ReplicaSets does.
     pub cannot_create: bool,
     /// Argo CD applies it, and knows its resources by a label that pods may share.
@@ -37,6 +37,8 @@ pub(crate) struct Owner {
     pub is_pinned: bool,
     /// It is a StatefulSet that does not wait for one pod before it makes the next.
     pub is_parallel: bool,
+    /// Some of its pods were made from an older template.
+    pub is_outdated: bool,
     is_deleted: bool,
 }
 
@@ -78,6 +80,7 @@ struct Spec {
     selector: Selector,
     min_ready_seconds: u32,
     strategy: Value,
+    update_strategy: Option<IgnoredAny>,
     pod_management_policy: String,
     template: Template,
 }
@@ -95,8 +98,10 @@ struct TemplateSpec {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Status {
+    replicas: usize,
+    updated_replicas: usize,
     conditions: Vec<Value>,
 }
 
@@ -158,6 +163,9 @@ impl From<ApiOwner> for Owner {
                 && (metadata.managed_fields.iter()).any(|it| it.manager.starts_with("argocd")),
             is_pinned: !spec.template.spec.node_name.is_empty(),
             is_parallel: spec.pod_management_policy == "Parallel",
+            // A ReplicaSet has neither kind of strategy, and counts no updated pods.
+            is_outdated: status.updated_replicas < status.replicas
+                && (spec.update_strategy.is_some() || !spec.strategy.is_null()),
             is_deleted: metadata.deletion_timestamp.is_some(),
             namespace: metadata.namespace,
             name: metadata.name,

@@ -49,6 +49,8 @@ pub(crate) struct Pod {
     pub warnings: Box<[String]>,
     pub skip: bool,
     pub let_finish: bool,
+    /// Its containers are not restarted once they have succeeded.
+    pub runs_once: bool,
     pub is_critical: bool,
     /// The scheduler's message, if that has found no node for it.
     pub unschedulable: Option<Arc<str>>,
@@ -115,6 +117,11 @@ impl Pod {
         (self.ready || self.withdrawn) && self.is_active()
     }
 
+    /// It serves for a workload that is down without such a pod.
+    pub fn is_replica(&self) -> bool {
+        self.is_serving() && !self.workload.is_empty() && !self.runs_once
+    }
+
     /// It has neither ended nor been told to stop.
     pub fn is_active(&self) -> bool {
         self.deletion.is_none() && !self.is_finished()
@@ -162,7 +169,7 @@ impl Pod {
         let is_for_node = self.is_mirror || self.owner == OwnerKind::DaemonSet;
         if is_for_node || self.phase != PodPhase::Running || self.is_placeholder() {
             Duty::None
-        } else if self.is_serving() && !self.workload.is_empty() {
+        } else if self.is_replica() {
             Duty::Serves
         } else {
             Duty::Runs

@@ -20,6 +20,7 @@ pub(crate) struct PodResources {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Container {
+    image: String,
     resources: Resources,
     restart_policy: String,
     ports: Vec<HostPort>,
@@ -56,6 +57,15 @@ impl PodResources {
         let mut total = merged(running, peak, u128::max);
         total.extend(amounts(&self.resources.requests));
         merged(total, amounts(&self.overhead), u128::saturating_add)
+    }
+
+    /// Whether it runs nothing but Kubernetes' `pause` program, as pods for overprovisioning do.
+    pub fn only_pauses(&self) -> bool {
+        let pauses = |container: &Container| {
+            let name = container.image.rsplit('/').next().unwrap_or_default();
+            name.starts_with("pause")
+        };
+        self.containers.iter().all(pauses)
     }
 
     pub fn host_ports(&self) -> Vec<HostPort> {

@@ -2,7 +2,7 @@
 
 use super::{
     PodFate, PodPlan, Risk, WorkloadPlan,
-    luck::ASSUMED_START,
+    luck::{ASSUMED_START, Luck},
     reclaim::{Original, Setting},
     scheduler::{Obstacle, Refusal},
     simulated_drain::Run,
@@ -62,6 +62,15 @@ impl<'a> Advice<'a> {
         plan.fixes = vec![self.more_room(), self.spread()];
     }
 
+    /// For a workload whose other replicas are on nodes that are going already.
+    pub fn add_other_drains(&self, plan: &mut WorkloadPlan) {
+        let start = Luck::Bad.start(self.first.pod, self.first.baseline.start_times);
+        plan.outage = Risk::Possible;
+        plan.worst_down_seconds = (plan.unplaced_replicas == 0).then_some(start.as_secs());
+        plan.cause = Some("its other replicas are on nodes that are being interrupted now".into());
+        plan.fixes = vec!["plan again once those have moved".into()];
+    }
+
     /// The cause, and the fix that is particular to it. `row` is that of the last pod to serve.
     fn explain(
         &self,
@@ -94,7 +103,10 @@ impl<'a> Advice<'a> {
         };
         let (reason, after) = (row.reason.as_deref().unwrap_or_default(), row.after_seconds);
         let after = after.unwrap_or_default();
-        let is_deployment = matches!(pod.workload_parts(), Some(("deployments", _)));
+        let owner = setting.state.owner(&pod.workload);
+        let may_surge = matches!(pod.workload_parts(), Some(("deployments", _)))
+            && owner.is_none_or(|it| it.forbids_surge.is_none())
+            && !self.first.blocks_replacement;
         let strategy = setting.state.settings.strategy_of(pod);
         let is_quick_enough = loss.refusal.is_some() || after == 0;
         let sooner =
@@ -104,10 +116,10 @@ impl<'a> Advice<'a> {
             (PodFate::Stays, _) => Some("let the drain move it"),
             _ if setting.expels => Some("set TAINT_EFFECT to NoSchedule"),
             (_, Strategy::Evict | Strategy::Paced) if plan.replicas == 1 => {
-                is_deployment.then_some(replace_first)
+                may_surge.then_some(replace_first)
             }
             (PodFate::Evicted, Strategy::Evict) => Some("give it a PDB, or use the strategy paced"),
-            (_, Strategy::Evict | Strategy::Paced) if is_deployment && sooner.is_some() => {
+            (_, Strategy::Evict | Strategy::Paced) if may_surge && sooner.is_some() => {
                 Some("make it start sooner, or use the strategy replace-first")
             }
             _ => sooner,

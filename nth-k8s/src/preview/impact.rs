@@ -27,8 +27,11 @@ pub(super) fn of_workloads(reclaim: &Reclaim, usual: &Run) -> Vec<WorkloadPlan> 
         let advice = Advice::new(reclaim.setting, &pods)?;
         let mut plan = unharmed(reclaim, workload, &pods)?;
         advice.add(&mut plan, usual, Risk::Expected);
-        // A workload with a replica elsewhere stays up, whatever happens here.
+        // No luck here can take down a replica elsewhere.
         if plan.lost_replicas < plan.replicas {
+            if !reclaim.has_survivor(workload) {
+                advice.add_other_drains(&mut plan);
+            }
             return Some(plan);
         }
         advice.add(&mut plan, &slow, Risk::Possible);

@@ -16,7 +16,7 @@ mod world;
 pub use cluster_state::Scope;
 pub use report::{NodePlan, Outage, Plan, PodFate, PodPlan, Risk, WorkloadPlan};
 
-use crate::{Cluster, DrainSettings, Error};
+use crate::{Cluster, DrainSettings, Error, model::Node, record::Record};
 use cluster_state::ClusterState;
 use jiff::Timestamp;
 use nth_core::{Action, Kind, Policy};
@@ -71,6 +71,10 @@ impl Preview {
             baselines: (inventory.replicas.iter())
                 .map(|(workload, pods)| (&**workload, Baseline::of(pods)))
                 .collect(),
+            leaving_nodes: (inventory.hosts.iter().map(|host| &*host.node))
+                .filter(|node| is_leaving(node))
+                .map(|node| &*node.name)
+                .collect(),
             drains: action == Action::Drain && !dry_run,
             expels: self.taints_no_execute && action >= Action::Taint && !dry_run,
             cordoned: now + NOTICE - window,
@@ -93,9 +97,16 @@ impl Preview {
             drain_seconds: window.as_secs(),
             unknowns: state.unknowns.iter().copied().collect(),
             not_checked: outline.not_checked(together),
+            is_partial: outline.has_gaps(),
             together,
             workloads: outline.workloads(),
             nodes: outline.nodes(),
         }
     }
+}
+
+fn is_leaving(node: &Node) -> bool {
+    let record = Record::of(node);
+    record.power_off().is_some()
+        || (node.unschedulable && record.events.iter().any(|it| it.is_open()))
 }

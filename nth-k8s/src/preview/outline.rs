@@ -82,12 +82,19 @@ impl Outline {
                 ASSUMED_START.as_secs()
             ));
         }
+        if (reclaim.setting.state.owner(&plan.workload)).is_some_and(|it| it.is_outdated) {
+            note("the newer template, which a replacement may have, of".into());
+        }
         if pod.shape.is_foreign {
             note("the other scheduler or the device claims of".into());
         }
         if plan.unplaced_replicas > 0 && reclaim.setting.layout.outranks_any(pod.shape) {
             note("the preemption of pods with a lower priority, by".into());
         }
+    }
+
+    pub fn has_gaps(&self) -> bool {
+        !self.gaps.is_empty()
     }
 
     pub fn not_checked(&self, together: bool) -> Vec<String> {

@@ -10,11 +10,12 @@ use super::{
 };
 use crate::{
     budgets::selecting,
+    drain::planner::stuck_since,
     model::{Budget, OwnerKind, Pod},
 };
 use jiff::Timestamp;
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -25,6 +26,8 @@ pub(super) struct Setting<'a> {
     pub layout: &'a Layout<'a>,
     /// By workload.
     pub baselines: HashMap<&'a str, Baseline>,
+    /// The nodes that have a real notice or drain already.
+    pub leaving_nodes: HashSet<&'a str>,
     /// Whether a spot notice starts a drain.
     pub drains: bool,
     /// Whether its taint has Kubernetes delete the pods.
@@ -59,6 +62,8 @@ pub(super) struct Original<'a> {
     volumes: Vec<NodeTerms>,
     /// No replacement can start until it has gone.
     pub blocks_replacement: bool,
+    /// Why it stays Terminating, if it does.
+    pub stuck: Option<String>,
 }
 
 impl Original<'_> {
@@ -84,6 +89,7 @@ pub(super) struct Reclaim<'a> {
     pub hosts: &'a [HostId],
     /// By host.
     pub is_lost: Vec<bool>,
+    names: HashSet<&'a str>,
     pub pods: Vec<Original<'a>>,
 }
 
@@ -100,15 +106,24 @@ impl<'a> Reclaim<'a> {
             setting,
             hosts,
             is_lost,
+            names: (hosts.iter().map(|host| &*inventory.hosts[*host].node.name)).collect(),
             pods,
         }
+    }
+
+    /// Whether the workload has a serving pod on a node that is not going for any reason.
+    pub fn has_survivor(&self, workload: &str) -> bool {
+        let setting = self.setting;
+        let stays =
+            |node: &str| !setting.leaving_nodes.contains(node) && !self.names.contains(node);
+        (setting.state.replicas(workload).iter()).any(|pod| pod.is_serving() && stays(&pod.node))
     }
 
     /// The serving pods of each workload that has one on a lost node.
     pub fn serving(&self) -> BTreeMap<&str, Vec<&Original<'a>>> {
         let mut workloads = BTreeMap::<_, Vec<_>>::new();
         for original in &self.pods {
-            if original.pod.is_serving() && !original.pod.workload.is_empty() {
+            if original.pod.is_replica() && !original.shape.is_expendable {
                 (workloads.entry(&*original.pod.workload).or_default()).push(original);
             }
         }
@@ -140,6 +155,8 @@ impl<'a> Setting<'a> {
             budgets: (state.budgets.as_ref()).map_or_else(Vec::new, |all| selecting(all, pod)),
             baseline: (self.baselines.get(&*pod.workload).copied()).unwrap_or_default(),
             volumes: volumes.chain(inline).collect(),
+            stuck: stuck_since(pod, &self.layout.hosts[host].node)
+                .and_then(|(since, cause)| (since <= self.cordoned).then_some(cause)),
             blocks_replacement: pod.is_replaced_once_gone()
                 || pod.has_inline_disk
                 || mounts().any(|mount| !mount.is_shared),

@@ -21,6 +21,8 @@ pub struct Plan {
     pub unknowns: Vec<&'static str>,
     /// What the plan does not model, and could change the result.
     pub not_checked: Vec<String>,
+    /// That list names a workload.
+    pub is_partial: bool,
     /// The nodes are lost at once, not each alone.
     pub together: bool,
     /// Each that has a ready replica on one of the nodes, the worst off first. Where each node is
@@ -151,7 +153,7 @@ pub struct PodPlan {
     pub fallback: Option<String>,
     /// Why it stays, waits or is blocked.
     pub reason: Option<String>,
-    /// Its annotations, and its namespace's, that are not obeyed.
+    /// Its annotations, and its namespace's, that are not obeyed, and why it is stuck if it is.
     pub warnings: Vec<String>,
 }
 

@@ -76,7 +76,13 @@ pub(super) fn run<'a>(reclaim: &'a Reclaim<'a>, luck: Luck<'a>) -> Run<'a> {
     }
 }
 
-fn row(setting: &Setting, Original { pod, budgets, .. }: &Original) -> PodPlan {
+fn row(setting: &Setting, original: &Original) -> PodPlan {
+    let Original {
+        pod,
+        budgets,
+        stuck,
+        ..
+    } = original;
     let (state, name) = (setting.state, |it: &&Budget| it.metadata.name.to_string());
     PodPlan {
         namespace: pod.namespace.to_string(),
@@ -89,7 +95,13 @@ fn row(setting: &Setting, Original { pod, budgets, .. }: &Original) -> PodPlan {
         budgets: (state.budgets.as_ref()).map(|_| budgets.iter().map(name).collect()),
         fallback: None,
         reason: (!setting.drains).then(|| "a spot notice starts no drain".into()),
-        warnings: state.settings.warnings(pod),
+        warnings: (state.settings.warnings(pod).into_iter())
+            .chain(
+                stuck
+                    .iter()
+                    .map(|cause| format!("it is stuck in Terminating: {cause}")),
+            )
+            .collect(),
     }
 }
 

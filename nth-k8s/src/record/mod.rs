@@ -290,6 +290,12 @@ impl Record {
         self.cordoned || !self.taints.is_empty() || !self.labels.is_empty()
     }
 
+    /// When AWS takes the instance, if an event that stands says so.
+    pub fn power_off(&self) -> Option<Timestamp> {
+        let real = (self.events.iter()).filter(|it| it.holds_marks() && !it.is_drill());
+        real.filter_map(|entry| entry.event.deadline).min()
+    }
+
     /// Adds the event or brings it up to date. Neither progress nor news is taken back.
     pub fn note(&mut self, record: &EventRecord) -> &mut Entry {
         let mut event = record.event.clone();

@@ -407,8 +407,15 @@ impl Episode {
                 },
             );
         }
+        let stale_since = |name: &Arc<str>| {
+            let readiness = &workloads.by_name.get(name)?.readiness;
+            readiness.stale_since().filter(|_| !is_doomed)
+        };
         let measure = |(name, it): (&Arc<str>, &Affected)| {
-            let followed = workloads.by_name.get(name);
+            let (followed, until) = (
+                workloads.by_name.get(name),
+                stale_since(name).unwrap_or(until),
+            );
             (it.result.clone()).unwrap_or_else(|| it.measure(name, followed, until, false))
         };
         report.workloads = self.affected.iter().map(measure).collect();
@@ -446,6 +453,9 @@ impl Episode {
             None => Outcome::InProgress,
             Some(outcome) => outcome,
         };
+        if self.followed().any(|name| stale_since(name).is_some()) {
+            report.outcome = report.outcome.min(Outcome::InProgress);
+        }
         if report.workloads.iter().any(WorkloadReport::had_outage) {
             report.outcome = report.outcome.min(Outcome::Outage);
         }
@@ -479,16 +489,22 @@ impl Affected {
             return report;
         };
         let wanted = before.min(followed.desired.unwrap_or(before));
+        // One that has been scaled to 0 was down only for as long as it wanted a pod.
+        let last_wanted = followed.readiness.last_wanted.filter(|at| *at > self.since);
+        let (least, until) = match last_wanted {
+            Some(at) if wanted == 0 => (before.min(1), at.min(until)),
+            _ => (wanted.min(1), until),
+        };
         let window = Span {
             from: self.since,
             to: until.max(self.since),
         };
-        let down = followed.readiness.spans_below(wanted.min(1), window);
+        let down = followed.readiness.spans_below(least, window);
         report.still_down = !is_whole && down.last().is_some_and(|span| span.to == window.to);
         let mut outages: Spans = report.outages.iter().copied().chain(down).collect();
         (report.replicas, report.down_seconds) = (before, Some(outages.seconds()));
         if is_whole {
-            let short = followed.readiness.spans_below(wanted, window);
+            let short = followed.readiness.spans_below(wanted.max(least), window);
             // An outage that an earlier process saw begin is part of this recovery.
             let began = outages.0.iter().filter(|_| earlier_recovery.is_none());
             let from = short.iter().chain(began).map(|span| span.from).min();

@@ -133,7 +133,7 @@ impl fmt::Display for WorkloadReport {
                 write!(f, "{name} is still down after {down:.1} s")
             }
             (Some(down), _) if self.had_outage() => write!(f, "{name} was down for {down:.1} s"),
-            (_, None) => write!(f, "{name} stayed up, and is still short of replicas"),
+            (_, None) => write!(f, "{name} was up when last seen, but not whole"),
             (_, Some(0.0)) => write!(f, "{name} never lacked a replica"),
             (_, Some(short)) => write!(f, "{name} stayed up, and was whole after {short:.1} s"),
         }

@@ -27,6 +27,8 @@ struct Life {
 
 #[derive(Default)]
 struct Replica {
+    /// Empty until it has been listed.
+    node: Arc<str>,
     lives: Vec<Life>,
     /// A drain has told it to stop, whatever a stale list says.
     is_stopped: bool,
@@ -63,6 +65,10 @@ pub(super) struct Readiness {
     evicted: Option<Span>,
     /// When the newest pod that is not ready was made, in Unix seconds.
     newest_unready: Option<i64>,
+    /// The last time at which its controller was seen to want a pod that was not ready.
+    pub last_wanted: Option<Timestamp>,
+    /// The latest eviction that may have waited for a replacement.
+    careful_stop: Option<Timestamp>,
 }
 
 fn second(unix: i64) -> Timestamp {
@@ -104,6 +110,22 @@ impl Readiness {
             let evicted = self.evicted.get_or_insert(Span { from: at, to: at });
             if at <= later(evicted.from, TOGETHER) {
                 evicted.to = at;
+                return;
+            }
+        }
+        self.careful_stop = Some(at);
+    }
+
+    /// The time of the last look, if a pod has left since whose replacement may be ready unseen.
+    pub fn stale_since(&self) -> Option<Timestamp> {
+        self.seen.filter(|seen| self.careful_stop > Some(*seen))
+    }
+
+    /// Notes the pods on other nodes that have lost power by `now`, by each node's deadline.
+    pub fn cut_power(&mut self, nodes: &HashMap<Arc<str>, Timestamp>, now: Timestamp) {
+        for replica in self.replicas.values_mut() {
+            if let Some(at) = nodes.get(&replica.node).filter(|at| **at <= now) {
+                replica.lost_at = Some(*at);
             }
         }
     }
@@ -128,7 +150,13 @@ impl Readiness {
         let unready = pods
             .iter()
             .filter(|pod| pod.is_active() && !pod.is_serving());
-        self.newest_unready = unready.map(|pod| pod.created).max();
+        let newest = unready.map(|pod| pod.created).max();
+        if std::mem::replace(&mut self.newest_unready, newest)
+            .or(newest)
+            .is_some()
+        {
+            self.last_wanted = Some(now);
+        }
 
         // A pod that has vanished did so before its replacement was made.
         let vanished = first_new.filter(|_| last > Timestamp::MIN);
@@ -146,7 +174,7 @@ impl Readiness {
     fn see_pod(&mut self, pod: &Pod, (last, now): (Timestamp, Timestamp), is_live: bool) {
         let is_new = !self.replicas.contains_key(&pod.uid);
         let replica = self.replicas.entry(pod.uid.clone()).or_default();
-        replica.is_released = pod.released.is_some();
+        (replica.node, replica.is_released) = (pod.node.clone(), pod.released.is_some());
         let changed = second(pod.ready_changed).min(now);
         if pod.ready && !replica.is_ready() && !replica.is_stopped && (is_new || pod.is_active()) {
             let is_replacement = |it: &Span| pod.created >= it.from.as_second();

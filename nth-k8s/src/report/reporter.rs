@@ -30,6 +30,8 @@ const RECOVERY_LIMIT: SignedDuration = SignedDuration::from_mins(10);
 const RESUMED_WITHIN: SignedDuration = SignedDuration::from_hours(3);
 /// An agent says what it knows this long before its instance goes.
 const LAST_WORDS: SignedDuration = SignedDuration::from_secs(3);
+/// From this long before, it looks for other nodes that go with its own.
+const LAST_LOOKS: SignedDuration = SignedDuration::from_secs(9);
 /// So many finished reports are remembered, for the events that follow.
 const MOST_FINISHED: usize = 2000;
 
@@ -280,6 +282,11 @@ impl Reporter {
         let now = Timestamp::now();
         for open in self.open.values() {
             open.episode.cut_power(now, &mut self.workloads);
+            let left = open.episode.power_off().map(|at| at.duration_since(now));
+            let is_near = left.is_some_and(|left| left.is_positive() && left <= LAST_LOOKS);
+            if self.ends_with_instance && is_near {
+                self.workloads.ask_neighbours(&open.episode.report.node);
+            }
         }
         self.workloads.refresh(now);
         let (mut settled, mut doomed, mut stale) = (Vec::new(), Vec::new(), Vec::new());
@@ -335,6 +342,7 @@ impl Reporter {
         }
         open.has_said_last_words = true;
         open.episode.cut_power(power_off, &mut self.workloads);
+        self.workloads.cut_neighbours(power_off);
         let report = Arc::new(open.episode.render(now, true, &self.workloads));
         open.rendered = now;
         self.saves.iter().for_each(|it| _ = it.send(report.clone()));

@@ -33,7 +33,7 @@ pub struct Cost {
     pub outages: usize,
     /// For how long, added up over workloads.
     pub down_seconds: f64,
-    /// An outage's end was not seen, or a workload could not be observed, so it may be more.
+    /// A workload was not seen whole again, so it may be more.
     pub is_lower_bound: bool,
     /// The longest that a workload was seen to lack a replica before it was whole.
     pub longest_recovery_seconds: f64,
@@ -58,7 +58,7 @@ impl<'a> Tally<'a> {
         let cut_short = report.cut_short.iter();
         cost.pods_cut_short += cut_short.filter(|it| is_chosen(&owner(it))).count();
         for workload in report.workloads.iter().filter(|it| is_chosen(&it.name)) {
-            cost.is_lower_bound |= workload.still_down || workload.down_seconds.is_none();
+            cost.is_lower_bound |= workload.recovery_seconds.is_none();
             let recovery = workload.recovery_seconds.unwrap_or_default();
             cost.longest_recovery_seconds = cost.longest_recovery_seconds.max(recovery);
             let spans = self.outages.entry(&workload.name).or_default();

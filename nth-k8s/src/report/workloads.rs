@@ -4,14 +4,15 @@
 use super::readiness::Readiness;
 use crate::{
     Cluster, Error,
-    api::{ObjectList, Priority, list_pods_in},
+    api::{ObjectList, Priority, list_nodes, list_pods_in},
     drain::owner::{self, OwnerState},
-    model::Pod,
+    model::{Node, Pod},
+    record::Record,
 };
 use jiff::Timestamp;
 use nth_core::PodRef;
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
     time::Duration,
 };
@@ -25,6 +26,7 @@ const PAUSE_PER_POD: Duration = Duration::from_millis(10);
 const MOST_APPS_A_LIST: usize = 50;
 /// How often a workload that is short of pods, and is not making any, is asked how many it wants.
 const OWNER_INTERVAL: Duration = Duration::from_secs(10);
+const NEIGHBOUR_INTERVAL: Duration = Duration::from_secs(4);
 
 pub(super) struct Followed {
     pub readiness: Readiness,
@@ -45,13 +47,17 @@ pub(super) enum Answer {
     /// With the workloads that it was for, and when it was asked for.
     Pods(Vec<Arc<str>>, Timestamp, Result<ObjectList<Pod>, Error>),
     Desired(Arc<str>, Option<usize>),
+    Neighbours(HashMap<Arc<str>, Timestamp>),
 }
 
 pub(super) struct Workloads {
     cluster: Cluster,
     pub by_name: BTreeMap<Arc<str>, Followed>,
-    /// One at most.
+    /// One at most, besides that for the neighbours.
     pub requests: JoinSet<Answer>,
+    /// The deadlines of other agents' nodes, whose pods will look ready after they have lost power.
+    neighbours: HashMap<Arc<str>, Timestamp>,
+    ask_neighbours_at: Instant,
 }
 
 impl Workloads {
@@ -60,6 +66,8 @@ impl Workloads {
             cluster: cluster.clone(),
             by_name: BTreeMap::new(),
             requests: JoinSet::new(),
+            neighbours: HashMap::new(),
+            ask_neighbours_at: Instant::now(),
         }
     }
 
@@ -103,6 +111,31 @@ impl Workloads {
         }
         if self.requests.is_empty() && !self.ask_owner() && watched.is_none() {
             self.poll();
+        }
+    }
+
+    /// For an agent whose own node is about to go.
+    pub fn ask_neighbours(&mut self, own_node: &str) {
+        if self.by_name.is_empty() || Instant::now() < self.ask_neighbours_at {
+            return;
+        }
+        self.ask_neighbours_at = Instant::now() + NEIGHBOUR_INTERVAL;
+        let (cluster, own_node) = (self.cluster.clone(), own_node.to_owned());
+        self.requests.spawn(async move {
+            let list = list_nodes().fields("spec.unschedulable=true");
+            let listed = cluster.list_cached::<Node>(&list, Priority::Routine).await;
+            let nodes = listed.map(|it| it.items).unwrap_or_default();
+            let others = nodes.iter().filter(|node| *node.name != own_node);
+            let doomed =
+                |node: &Arc<Node>| Some((node.name.clone(), Record::of(node).power_off()?));
+            Answer::Neighbours(others.filter_map(doomed).collect())
+        });
+    }
+
+    /// Notes the pods on those nodes that have lost power by `now`.
+    pub fn cut_neighbours(&mut self, now: Timestamp) {
+        for followed in self.by_name.values_mut() {
+            followed.readiness.cut_power(&self.neighbours, now);
         }
     }
 
@@ -163,6 +196,7 @@ impl Workloads {
     pub fn hear(&mut self, answer: Answer) {
         let (names, asked, listed) = match answer {
             Answer::Pods(names, asked, listed) => (names, asked, listed),
+            Answer::Neighbours(nodes) => return self.neighbours.extend(nodes),
             Answer::Desired(name, desired) => {
                 let followed = self.by_name.get_mut(&name);
                 return followed.into_iter().for_each(|it| it.desired = desired);

@@ -174,7 +174,10 @@ fn costs(title: &str, costs: &[Cost]) -> String {
             cost.interruptions.to_string(),
             cost.outages.to_string(),
             down(cost),
-            format!("{:.1} s", cost.longest_recovery_seconds),
+            match cost.longest_recovery_seconds {
+                0.0 if cost.is_lower_bound => "not seen".into(),
+                seconds => format!("{seconds:.1} s"),
+            },
             cost.pods_cut_short.to_string(),
         ]
     };
@@ -207,7 +210,12 @@ fn harmful(reports: &[Arc<Report>]) -> String {
 fn timeline(report: &Report) -> String {
     let mut moments = vec![(
         report.received,
-        format!("Notice: {}", report.events.join(", ")),
+        match report.events.split_first() {
+            Some((first, later @ [_, ..])) => {
+                format!("Notice: {first}; later {}", later.join(", "))
+            }
+            _ => format!("Notice: {}", report.kind),
+        },
     )];
     let stages = report.stages.iter();
     moments.extend(stages.map(|it| {

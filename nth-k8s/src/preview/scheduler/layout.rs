@@ -144,7 +144,7 @@ impl<'a> Layout<'a> {
             for pod in pods {
                 let cell = self.cell(pod.host, resource);
                 self.free[cell] = self.free[cell].saturating_sub(amount);
-                if !shape.is_expendable() {
+                if !shape.is_expendable {
                     self.freeable[cell] = self.freeable[cell].saturating_sub(amount);
                 }
             }
@@ -212,7 +212,7 @@ impl<'a> Layout<'a> {
 
     /// Whether the pod could make room by preempting a pod that is not expendable.
     pub fn outranks_any(&self, shape: &Shape) -> bool {
-        let is_lower = |it: &Group| (0..shape.priority).contains(&it.shape.priority);
+        let is_lower = |it: &Group| it.shape.priority < shape.priority && !it.shape.is_expendable;
         shape.may_preempt && self.groups.iter().any(is_lower)
     }
 }

@@ -71,7 +71,7 @@ impl<'a> Scheduler<'a> {
         };
         let best = (fitting.into_iter()).max_by_key(|(host, slots)| (harm(*host), *slots));
         let (host, _) = best.ok_or(refusal)?;
-        if !pod.shape.is_expendable() {
+        if !pod.shape.is_expendable {
             for (resource, amount) in &demand.requests {
                 self.taken[self.layout.cell(host, *resource)] += amount;
             }

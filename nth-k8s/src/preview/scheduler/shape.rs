@@ -24,6 +24,8 @@ pub(crate) struct Shape {
     pub priority: i32,
     /// It is placed by another scheduler, or by its claims of devices.
     pub is_foreign: bool,
+    /// It only holds room, which any ordinary pod may take from it.
+    pub is_expendable: bool,
     pub(super) may_preempt: bool,
     pub(super) ports: Vec<HostPort>,
     /// Only the `DoNotSchedule` ones.
@@ -101,6 +103,7 @@ impl Shape {
             priority: spec.priority,
             is_foreign: !matches!(&*spec.scheduler_name, "" | "default-scheduler")
                 || !spec.resource_claims.is_empty(),
+            is_expendable: spec.priority < 0 && (resources.only_pauses() || pod.is_placeholder()),
             may_preempt: spec.priority >= 0 && spec.preemption_policy != "Never",
             ports: resources.host_ports(),
             spreads: spec.topology_spread_constraints,
@@ -115,10 +118,5 @@ impl Shape {
             labels: released_labels(self.labels.clone()),
             ..self.clone()
         }
-    }
-
-    /// It only holds room, which any ordinary pod may take from it.
-    pub fn is_expendable(&self) -> bool {
-        self.priority < 0
     }
 }

@@ -122,8 +122,9 @@ impl<'a> World<'a> {
         let has_successor =
             pod.released.is_some() || (pod.deletion.is_some() && !pod.is_replaced_once_gone());
         self.track(pod.clone(), original, has_successor);
-        if let Some(end) = pod.deletion {
+        if let Some(end) = pod.deletion.filter(|_| original.stuck.is_none()) {
             let left = Duration::try_from(end.duration_since(self.now)).unwrap_or_default();
+            let left = left.max(Duration::from_secs(1));
             self.after(self.luck.stop(pod, left), Event::Gone(pod.uid.clone()));
         }
     }

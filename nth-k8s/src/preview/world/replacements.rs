@@ -130,6 +130,9 @@ impl<'a> World<'a> {
 
     fn bind(&mut self, original: &'a Original<'a>, uid: &Uid, host: HostId) {
         let node = &self.reclaim.setting.layout.hosts[host].node.name;
+        // The scheduler pauses before it tries a pod again.
+        let has_waited = self.pods.get(uid).is_some_and(|it| it.refusal.is_some());
+        let backoff = self.luck.reaction(original.pod) * u32::from(has_waited);
         self.set_refusal(uid, None);
         let now = self.now.as_second();
         let bound = self.update(uid, |pod| (pod.node, pod.started) = (node.clone(), now));
@@ -140,7 +143,7 @@ impl<'a> World<'a> {
         // What keeps a pod unready may keep its replacement so too.
         if original.pod.is_serving() || !self.luck.is_bad_for(original.pod) {
             let start = self.luck.start(original.pod, original.baseline.start_times);
-            self.after(start, Event::Ready(uid.clone()));
+            self.after(backoff + start, Event::Ready(uid.clone()));
         }
     }
 

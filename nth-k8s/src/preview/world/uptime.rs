@@ -55,6 +55,7 @@ impl Uptime {
     /// `None` if it is still down.
     pub fn down_seconds(&self) -> Option<u64> {
         let started_seconds = self.past_outages.as_secs_f64().ceil() as u64;
+        let started_seconds = started_seconds.max(self.loss.is_some().into());
         self.down_since.is_none().then_some(started_seconds)
     }
 }

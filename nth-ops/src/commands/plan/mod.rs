@@ -41,7 +41,8 @@ pub struct Args {
     /// Show only the pods and workloads of this namespace.
     #[arg(short = 'n', long, value_parser = name)]
     pub namespace: Option<String>,
-    /// Fail also for a replacement that fits nowhere, an ignored annotation, or an unknown.
+    /// Fail also for a replacement that fits nowhere, an ignored annotation, or a workload
+    /// that could not be checked in full.
     #[arg(long)]
     pub strict: bool,
     /// `table` or `json`.
@@ -111,7 +112,7 @@ pub async fn run(args: &Args, context: &Context<'_>) -> Result<ExitCode, BoxErro
     }
     print(&match args.output {
         Output::Json => serde_json::to_string_pretty(&plan)? + "\n",
-        Output::Table => text::of(&plan, args.node.is_some()),
+        Output::Table => text::of(&plan, args),
     });
     let fails = plan.nodes.iter().any(NodePlan::has_problem) || (args.strict && has_doubts(&plan));
     Ok(if fails {
@@ -124,6 +125,7 @@ pub async fn run(args: &Args, context: &Context<'_>) -> Result<ExitCode, BoxErro
 fn has_doubts(plan: &Plan) -> bool {
     let mut pods = plan.nodes.iter().flat_map(|node| &node.pods);
     !plan.unknowns.is_empty()
+        || plan.is_partial
         || plan.workloads.iter().any(|it| it.unplaced_replicas > 0)
         || pods.any(|pod| !pod.warnings.is_empty())
 }

@@ -5,8 +5,8 @@ use nth_core::Action;
 use nth_k8s::preview::{NodePlan, Plan, PodFate, PodPlan, Risk, WorkloadPlan};
 use std::collections::BTreeMap;
 
-/// With `by_pod`, the plan is for one node, and lists its pods.
-pub(super) fn of(plan: &Plan, by_pod: bool) -> String {
+pub(super) fn of(plan: &Plan, args: &super::Args) -> String {
+    let by_pod = args.node.is_some();
     let mut tables = Vec::new();
     let mut findings = Vec::new();
     if let ([node], true) = (&*plan.nodes, by_pod) {
@@ -14,7 +14,11 @@ pub(super) fn of(plan: &Plan, by_pod: bool) -> String {
         tables.push(table(header, node.pods.iter().map(pod_row)));
     } else {
         let header = ["NODE", "PODS", "OUTAGES", "BLOCKED", "LONG GRACE", "WORST"];
-        tables.push(table(header, plan.nodes.iter().map(node_row)));
+        let is_shown = |node: &&NodePlan| args.namespace.is_none() || !node.pods.is_empty();
+        tables.push(table(
+            header,
+            plan.nodes.iter().filter(is_shown).map(node_row),
+        ));
     }
     // Over many separate reclaims, the workloads that none harms would hide the others.
     let is_one_reclaim = by_pod || plan.together;
@@ -43,7 +47,7 @@ pub(super) fn of(plan: &Plan, by_pod: bool) -> String {
             "Nodes with a problem: {at_risk} of {}.",
             plan.nodes.len()
         ));
-    } else if findings.is_empty() {
+    } else if findings.is_empty() && !plan.is_partial {
         findings.push("No problem found.".into());
     }
     findings.extend(

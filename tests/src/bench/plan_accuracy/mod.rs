@@ -23,9 +23,9 @@ use std::{process::Command, time::Duration};
 /// A quarter of a real notice. The pods' times and the final window are cut to match.
 const NOTICE: u16 = 30;
 const FINAL_WINDOW: &str = "15";
-/// Each has its own namespace and nodes, on one control plane.
-const CLUSTERS_AT_ONCE: u32 = 48;
-const STAGGER: Duration = Duration::from_secs(1);
+/// Each has its own namespace and nodes, on one control plane. More would overload that on two cores.
+const CLUSTERS_AT_ONCE: u32 = 30;
+const STAGGER: Duration = Duration::from_secs(2);
 
 /// What the plan said of a workload with a ready pod on a lost node, and what happened.
 struct Verdict {

@@ -81,7 +81,8 @@ async fn permissions_follow_the_features() -> Result<()> {
                     .strip_suffix("\"]")
             })
             .collect();
-        let expected = expected.replace("OWNERS", "namespaces deployments replicasets statefulsets");
+        let expected =
+            expected.replace("OWNERS", "namespaces deployments replicasets statefulsets");
         assert_eq!(resources.join(" "), expected, "{values}");
     }
     Ok(())

@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::scheduling::v1::PriorityClass;
 use nth_tests::cluster::Role;
 use nth_tests::downtime::Downtime;
-use nth_tests::fixtures::PodSpec;
+use nth_tests::fixtures::{PodSpec, create, patch};
 use nth_tests::kubelet::{NodeSpec, POOL_LABEL};
 use nth_tests::wait;
 use serde_json::{Value, json};
@@ -184,9 +187,9 @@ async fn each_placement_rule_is_named_when_it_keeps_a_replacement_out() -> Resul
     let free = said(&scene, &[&scene.name], REPLACE_FIRST, "free").await?;
     assert_eq!(free["outage"], "none", "{free}");
 
-    let nodes = kube::Api::<k8s_openapi::api::core::v1::Node>::all(scene.client.clone());
+    let nodes = kube::Api::<Node>::all(scene.client.clone());
     let taint = json!({"spec": {"taints": [{"key": "gpu", "effect": "NoSchedule"}]}});
-    nth_tests::fixtures::patch(&nodes, &other, taint).await?;
+    patch(&nodes, &other, taint).await?;
     let free = said(&scene, &[&scene.name], REPLACE_FIRST, "free").await?;
     assert!(mentions(&free["cause"], "1 tainted"), "{free}");
     Ok(())
@@ -326,4 +329,87 @@ async fn a_namespace_narrows_the_result_and_strict_fails_for_a_warning() -> Resu
     let (code, text) = plan(&["--namespace", "plan-misspelt"]).await?;
     assert!(code != Some(0) && text.is_empty(), "{text}");
     Ok(())
+}
+
+#[tokio::test]
+async fn only_a_pause_pod_of_low_priority_counts_as_room() -> Result<()> {
+    let scene = scene("plan-preempt").await?;
+    let class = json!({"metadata": {"name": "plan-preempt"}, "value": -1});
+    create::<PriorityClass>(&kube::Api::all(scene.client.clone()), class).await?;
+    deploy(&scene, PodSpec::new("web").cpus(8), 1).await?;
+    for (suffix, image, code) in [
+        ("batch", "batch", 1),
+        ("pause", "example.com/pause:3.10", 0),
+    ] {
+        let node = add_node(&scene, suffix, "us-east-1a").await?;
+        let pod =
+            PodSpec::new(suffix).spec("containers", json!([{"name": "main", "image": image}]));
+        let pod = pod
+            .cpus(64)
+            .spec("priorityClassName", json!("plan-preempt"));
+        scene.namespace.pod(pod.on(&node)).await?;
+        let (found, text) = scene.command(&["plan", &scene.name], REPLACE_FIRST).await?;
+        assert_eq!(
+            (found, text.contains("preemption")),
+            (Some(code), code == 1),
+            "{text}"
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_replica_on_a_node_with_a_real_notice_is_not_safe() -> Result<()> {
+    let scene = scene("plan-second").await?;
+    let spare = scene.add_spare_node().await?;
+    let web = crate::strategies::app::one_per_node(&scene, "web");
+    deploy(&scene, web, 2).await?;
+    assert_eq!(said(&scene, &[&spare], &[], "web").await?["outage"], "none");
+    let _agent = scene.agent(&[("CORDON_ONLY", "true")]).await?;
+    scene.imds.raise_spot();
+    scene.wait_until_cordoned().await?;
+    assert_eq!(
+        said(&scene, &[&spare], &[], "web").await?["outage"],
+        "possible"
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_task_is_no_outage_and_what_is_unsure_or_stuck_is_said() -> Result<()> {
+    let scene = scene("plan-odd").await?;
+    let (namespace, pods) = (&scene.namespace, scene.namespace.api::<Pod>());
+    let owner = json!({"apiVersion": "example.com/v1", "kind": "Workflow", "name": "flow", "uid": "1", "controller": true});
+    scene
+        .run(PodSpec::new("step").spec("restartPolicy", json!("Never")))
+        .await?;
+    patch(
+        &pods,
+        "step",
+        json!({"metadata": {"ownerReferences": [owner]}}),
+    )
+    .await?;
+    let (code, text) = scene.command(&["plan", &scene.name], &[]).await?;
+    assert_eq!(code, Some(0), "{text}");
+
+    scene.run(PodSpec::new("kept").grace(1)).await?;
+    patch(
+        &pods,
+        "kept",
+        json!({"metadata": {"finalizers": ["example.com/keep"]}}),
+    )
+    .await?;
+    pods.delete("kept", &Default::default()).await?;
+    namespace
+        .stateful_set(PodSpec::new("db").in_pool(&scene.name), 1)
+        .await?;
+    namespace.wait_until_running("db", 1).await?;
+    let template = json!({"metadata": {"annotations": {"new": "yes"}}});
+    let change = json!({"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": null}, "template": template}});
+    patch(&namespace.api::<StatefulSet>(), "db", change).await?;
+    wait::until("the plan to say both", async || {
+        let (_, text) = scene.command(&["plan", &scene.name], &[]).await?;
+        Ok(text.contains("the finalizer example.com/keep") && text.contains("newer template"))
+    })
+    .await
 }

@@ -1,6 +1,7 @@
 //! The report of each interruption.
 
 mod archive;
+mod awkward;
 mod measures;
 mod once;
 

@@ -1,0 +1,73 @@
+//! A report neither hides an outage nor makes one up.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use nth_tests::cluster::Role;
+use nth_tests::imds::Imds;
+use nth_tests::kubelet::NodeSpec;
+use nth_tests::product;
+use serde_json::json;
+
+use super::{JSON_LOGS, first_logged, workload};
+use crate::scene::{QUIET, Scene, start};
+use crate::strategies::app::{App, one_per_node, template};
+
+#[tokio::test]
+async fn two_agents_that_lose_a_replica_each_report_the_outage() -> Result<()> {
+    let scene = Scene::with_role("report-both", Role::watching()).await?;
+    let second = NodeSpec::new("report-both-second", &scene.name);
+    scene.kubelet.register(&second).await?;
+    App::deployment_of(&scene, one_per_node(&scene, "web"), 2).await?;
+    scene.namespace.budget("web", 2).await?;
+    let imds = Imds::start(&second.instance_id).await?;
+    let _other = start(product::agent(
+        &second.name,
+        &scene.account.kubeconfig,
+        &imds.url(),
+    )?)
+    .await?;
+    let agent = scene.agent(&[JSON_LOGS]).await?;
+
+    let deadline = Timestamp::now() + Duration::from_secs(20);
+    imds.set_spot("terminate", deadline);
+    scene.imds.set_spot("terminate", deadline);
+    let report = first_logged(&agent).await?;
+    assert_eq!(workload(&report, "web")["stillDown"], true, "{report:#}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn scaling_to_nothing_ends_an_outage_and_does_not_erase_it() -> Result<()> {
+    let scene = Scene::with_role("report-scaled", Role::strategies()).await?;
+    let web = App::deployment(&scene, "web", 1).await?;
+    let agent = scene.agent(&[JSON_LOGS]).await?;
+    scene.imds.raise_spot();
+    scene.wait_until_done().await?;
+    tokio::time::sleep(QUIET).await;
+    web.patch(json!({"spec": {"replicas": 0}})).await?;
+
+    let report = first_logged(&agent).await?;
+    assert_eq!(report["outcome"], "outage", "{report:#}");
+    let down = workload(&report, "web")["downSeconds"].as_f64();
+    assert!(down >= Some(2.0), "{report:#}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_clean_replacement_is_never_shown_as_an_outage_on_the_way() -> Result<()> {
+    let scene = Scene::with_role("report-clean", Role::strategies()).await?;
+    for name in ["one", "two", "three"] {
+        let pod =
+            template(&scene, name).starts_between(Duration::from_secs(2), Duration::from_secs(3));
+        App::deployment_of(&scene, pod, 1).await?;
+    }
+    scene.add_spare_node().await?;
+    let env = [("DRAIN_STRATEGY", "replace-first")];
+    let (code, text) = scene
+        .command(&["drill", &scene.name, "--yes"], &env)
+        .await?;
+    assert!(code == Some(0) && !text.contains("no ready pod"), "{text}");
+    Ok(())
+}
