@@ -16,7 +16,8 @@ const SECOND: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy)]
 pub(super) struct StartTimes {
     pub median: Duration,
-    longest: Duration,
+    /// The longest, and a margin for a pod that is slower still.
+    slow: Duration,
 }
 
 impl StartTimes {
@@ -27,9 +28,16 @@ impl StartTimes {
             .map(|seconds| Duration::from_secs(seconds.max(1).unsigned_abs()))
             .collect();
         times.sort_unstable();
+        Self::of_sorted(&times)
+    }
+
+    fn of_sorted(times: &[Duration]) -> Option<Self> {
+        let longest = (*times.last()? + SECOND).as_secs();
+        // The more pods have been seen, the less is left to chance.
+        let margin = longest / (3 * times.len() as u64);
         Some(Self {
             median: *times.get(times.len() / 2)?,
-            longest: *times.last()?,
+            slow: Duration::from_secs(longest + margin),
         })
     }
 }
@@ -58,10 +66,10 @@ impl Luck<'_> {
 
     /// From the scheduler's choice until the pod's replacement is Ready.
     pub fn start(self, pod: &Pod, times: Option<StartTimes>) -> Duration {
-        let (median, longest) =
-            times.map_or((ASSUMED_START, ASSUMED_START), |it| (it.median, it.longest));
+        let assumed = (ASSUMED_START, ASSUMED_START * 2);
+        let (median, slow) = times.map_or(assumed, |it| (it.median, it.slow));
         match self {
-            _ if self.is_bad_for(pod) => Duration::from_secs((longest + SECOND).as_secs() * 3 / 2),
+            _ if self.is_bad_for(pod) => slow,
             Self::Against(_) => Duration::from_secs(median.as_secs() * 2 / 3),
             _ => median,
         }

@@ -12,7 +12,12 @@ use nth_core::{
     Action, Duty, EventState, EventStatus, Kind, Phase, PodRef, Progress, Snapshot, Step, Update,
     Work,
 };
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, LazyLock},
+};
+
+static NO_LABELS: LazyLock<Arc<BTreeMap<String, String>>> = LazyLock::new(Arc::default);
 
 const MOST_ITEMS: usize = 256;
 const MOST_OUTAGES: usize = 16;
@@ -271,7 +276,7 @@ impl Episode {
                 }
             }
             let mut pod = pod.clone();
-            pod.labels = Arc::default();
+            pod.labels = NO_LABELS.clone();
             let resident = Resident {
                 pod,
                 is_stopped: false,
@@ -339,7 +344,9 @@ impl Episode {
 
     /// Notes the pods that have lost power by `now`. Call it before the workloads are refreshed.
     pub fn cut_power(&self, now: Timestamp, workloads: &mut Workloads) {
-        let Some(at) = self.power_off() else { return };
+        let Some(at) = self.power_off().filter(|at| *at <= now) else {
+            return;
+        };
         for resident in self.residents.values() {
             if let Some(readiness) = workloads.readiness(&resident.pod.workload) {
                 readiness.set_lost(

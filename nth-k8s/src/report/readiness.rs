@@ -8,7 +8,7 @@ use crate::model::Pod;
 use jiff::{SignedDuration, Timestamp};
 use std::{
     collections::{HashMap, HashSet},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 const SECOND: SignedDuration = SignedDuration::from_secs(1);
@@ -69,6 +69,17 @@ pub(super) struct Readiness {
     pub last_wanted: Option<Timestamp>,
     /// The latest eviction that may have waited for a replacement.
     careful_stop: Option<Timestamp>,
+    /// Worked out from `replicas` once, since in a storm a thousand reports ask.
+    steps: OnceLock<Vec<CountStep>>,
+}
+
+/// A change in the number of ready pods.
+struct CountStep {
+    at: Timestamp,
+    /// As [`Life::likely_from`], for a rise.
+    likely: Timestamp,
+    /// The number from then on.
+    ready: usize,
 }
 
 fn second(unix: i64) -> Timestamp {
@@ -84,6 +95,8 @@ impl Readiness {
     pub fn found(&mut self, uid: &Arc<str>) {
         let replica = self.replicas.entry(uid.clone()).or_default();
         if replica.lives.is_empty() {
+            self.steps.take();
+            replica.lives.reserve_exact(1);
             let (from, likely_from) = (Timestamp::MIN, Timestamp::MIN);
             replica.lives.push(Life {
                 from,
@@ -104,6 +117,7 @@ impl Readiness {
         let Some(replica) = self.replicas.get_mut(uid) else {
             return;
         };
+        self.steps.take();
         replica.is_stopped = true;
         replica.end(at);
         if !replica.is_released {
@@ -126,20 +140,22 @@ impl Readiness {
         for replica in self.replicas.values_mut() {
             if let Some(at) = nodes.get(&replica.node).filter(|at| **at <= now) {
                 replica.lost_at = Some(*at);
+                self.steps.take();
             }
         }
     }
 
     pub fn set_lost(&mut self, uid: &str, at: Option<Timestamp>) {
-        self.replicas
-            .get_mut(uid)
-            .into_iter()
-            .for_each(|it| it.lost_at = at);
+        if let Some(replica) = self.replicas.get_mut(uid).filter(|it| it.lost_at != at) {
+            replica.lost_at = at;
+            self.steps.take();
+        }
     }
 
     /// `is_live` says that any change has only just happened.
     pub fn see(&mut self, pods: &[Arc<Pod>], now: Timestamp, is_live: bool) {
         let last = self.seen.replace(now).unwrap_or(Timestamp::MIN).min(now);
+        self.steps.take();
         let mut first_new = None;
         for pod in pods {
             if !self.replicas.contains_key(&pod.uid) && pod.created >= last.as_second() {
@@ -186,6 +202,7 @@ impl Readiness {
             replica
                 .lives
                 .drain(..replica.lives.len().saturating_sub(15));
+            replica.lives.reserve_exact(1);
             replica.lives.push(Life {
                 from,
                 likely_from: later(changed, guess).min(now).max(from),
@@ -222,29 +239,37 @@ impl Readiness {
         self.newest_unready >= Some(time.as_second())
     }
 
+    fn steps(&self) -> &[CountStep] {
+        self.steps.get_or_init(|| {
+            // A start sorts before an end at the same moment.
+            let mut changes = Vec::new();
+            let lives = self.replicas.values().flat_map(Replica::spans);
+            for (life, until) in lives.filter(|(life, until)| life.from < *until) {
+                changes.push((life.from, false, life.likely_from));
+                changes.extend((until < Timestamp::MAX).then_some((until, true, until)));
+            }
+            changes.sort_unstable();
+            let mut ready = 0;
+            let step = |(at, is_end, likely)| {
+                ready = if is_end { ready - 1 } else { ready + 1 };
+                CountStep { at, likely, ready }
+            };
+            changes.into_iter().map(step).collect()
+        })
+    }
+
     /// The times within `window` at which fewer than `count` pods were ready.
     pub fn spans_below(&self, count: usize, window: Span) -> Vec<Span> {
-        // A start sorts before an end at the same moment.
-        let mut steps = Vec::new();
-        let mut ready = 0;
-        for (life, until) in self.replicas.values().flat_map(Replica::spans) {
-            if until <= life.from.max(window.from) || life.from > window.to {
-                continue;
-            }
-            match life.from <= window.from {
-                true => ready += 1,
-                false => steps.push((life.from, false, life.likely_from)),
-            }
-            steps.extend((until <= window.to).then_some((until, true, until)));
-        }
-        steps.sort_unstable();
+        let steps = self.steps();
+        let (before, rest) = steps.split_at(steps.partition_point(|it| it.at <= window.from));
+        let within = &rest[..rest.partition_point(|it| it.at <= window.to)];
+        let ready = before.last().map_or(0, |step| step.ready);
         let (mut spans, mut since) = (Vec::new(), (ready < count).then_some(window.from));
-        for (at, is_end, likely) in steps {
-            ready = if is_end { ready - 1 } else { ready + 1 };
-            if ready < count {
-                since.get_or_insert(at);
+        for step in within {
+            if step.ready < count {
+                since.get_or_insert(step.at);
             } else if let Some(from) = since.take() {
-                let to = likely.min(window.to);
+                let to = step.likely.min(window.to);
                 spans.push(Span { from, to });
             }
         }

@@ -20,6 +20,9 @@ use tokio::{
 };
 
 const TICK: Duration = Duration::from_millis(200);
+/// A tick looks at every open report, so a storm has fewer of them.
+const PAUSE_PER_REPORT: Duration = Duration::from_millis(2);
+const LONGEST_TICK: Duration = Duration::from_secs(2);
 /// How often a report that is not final is made anew.
 const INTERIM: SignedDuration = SignedDuration::from_secs(5);
 /// How often that is saved, by a process that outlives the instance.
@@ -131,7 +134,8 @@ impl Reporter {
                     Some(Ok((instance, earlier))) = self.loads.join_next() => self.loaded(&instance, earlier),
                     () = sleep_until(tick_at), if !self.open.is_empty() => {
                         self.tick();
-                        tick_at = Instant::now() + TICK;
+                        let open = self.open.len().try_into().unwrap_or(u32::MAX);
+                        tick_at = Instant::now() + (PAUSE_PER_REPORT * open).clamp(TICK, LONGEST_TICK);
                     }
                 }
                 self.output.drain(..).for_each(&mut tell);

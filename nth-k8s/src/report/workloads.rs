@@ -101,7 +101,10 @@ impl Workloads {
                 if is_first || changes.has_changed().unwrap_or(true) {
                     changes.mark_unchanged();
                     if let Some(pods) = all.group(name) {
-                        followed.readiness.see(&pods.items, now, !is_first);
+                        let last_look = followed.readiness.seen.filter(|_| !is_first);
+                        let is_live =
+                            last_look.is_some_and(|at| now.duration_since(at).as_secs() < 1);
+                        followed.readiness.see(&pods.items, now, is_live);
                     }
                 } else {
                     followed.readiness.seen = Some(now);

@@ -79,8 +79,8 @@ pub struct Options {
     #[arg(long, default_value_t = 216, value_parser = clap::value_parser!(u16).range(1..))]
     clusters: u16,
 
-    /// The seed of the first of those
-    #[arg(long, default_value_t = 0)]
+    /// The seed of the first of those. The plan's margins were tuned on seeds below 216
+    #[arg(long, default_value_t = 1000)]
     seed: u16,
 }
 

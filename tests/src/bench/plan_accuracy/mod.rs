@@ -8,7 +8,7 @@ use crate::{
     cluster::{self, Account, ControlPlane, Role},
     downtime::Downtime,
     imds::Imds,
-    kubelet::{Kubelet, Timing},
+    kubelet::{Kubelet, PodEvent, Timing},
     process::Process,
     product,
 };
@@ -124,7 +124,7 @@ impl Bench {
         }
         let timeline = self.kubelet.timeline();
         let verdicts = (scenario.apps.iter())
-            .filter_map(|app| judge(scenario, app, &plan, &Downtime::of(&app.name, &timeline)))
+            .filter_map(|app| judge(scenario, app, &plan, &timeline))
             .collect();
         site.remove().await?;
         Ok(verdicts)
@@ -148,7 +148,7 @@ fn judge(
     scenario: &Scenario,
     app: &scenario::App,
     plan: &Value,
-    downtime: &Downtime,
+    timeline: &[PodEvent],
 ) -> Option<Verdict> {
     let is_ours = |it: &&Value| {
         it["workload"]
@@ -156,6 +156,7 @@ fn judge(
             .is_some_and(|it| it.ends_with(&app.name))
     };
     let said = plan["workloads"].as_array()?.iter().find(is_ours);
+    let downtime = Downtime::of(&app.name, timeline);
     let down = downtime.total();
     if said.is_none() && down.is_zero() {
         return None;
@@ -179,6 +180,21 @@ fn judge(
             said.unwrap_or(&Value::Null),
             app.workload["spec"],
         );
+    }
+    if verdict.went_down && !verdict.is_warned_of {
+        for PodEvent {
+            at,
+            step,
+            name,
+            node,
+            ..
+        } in timeline.iter().filter(|it| it.app == app.name)
+        {
+            eprintln!(
+                "  {:.1?} before the end: {name} on {node}: {step:?}",
+                at.elapsed()
+            );
+        }
     }
     Some(verdict)
 }
