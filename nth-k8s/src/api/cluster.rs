@@ -3,7 +3,7 @@
 use super::{
     call::{Call, ListCall, ObjectList, is_write, list_pods},
     connect::{self, ClusterSettings},
-    limiter::{Limiter, Priority},
+    limiter::{Limiter, Permit, Priority},
     reflector::Reflector,
 };
 use crate::{error::Error, lock, model::Pod};
@@ -134,13 +134,29 @@ impl Cluster {
 
     pub(crate) async fn send(&self, call: &Call, priority: Priority) -> Result<Bytes, Error> {
         let permit = self.0.limiter.acquire(priority).await;
+        // Boxed only now, so that thousands of waiting calls stay small.
+        Box::pin(self.send_in_turn(call, permit)).await
+    }
+
+    /// As [`send`](Self::send), but builds the call only in its turn. A storm has 10,000 waiting.
+    pub(crate) async fn send_built(
+        &self,
+        build: impl FnOnce() -> Call,
+        priority: Priority,
+    ) -> Result<Bytes, Error> {
+        let permit = self.0.limiter.acquire(priority).await;
+        Box::pin(async { self.send_in_turn(&build(), permit).await }).await
+    }
+
+    async fn send_in_turn(&self, call: &Call, permit: Permit) -> Result<Bytes, Error> {
         let longest = if call.is_write() {
             SLOW_WRITE
         } else {
             READ_TIMEOUT
         };
-        // Boxed only now, so that thousands of waiting calls stay small.
-        Box::pin(permit.hold_during(Box::pin(self.send_now(call)), longest)).await
+        permit
+            .hold_during(Box::pin(self.send_now(call)), longest)
+            .await
     }
 
     /// Sends without waiting for a turn. Every write passes through here.

@@ -65,7 +65,7 @@ enum RequestState {
         /// It has been refused, or it waits. A first request is never dropped: it would lose its
         /// connection and its report.
         can_drop: bool,
-        blocker: Option<Blocker>,
+        blocker: Option<Box<Blocker>>,
     },
     /// It is not patched again until the list shows the result.
     Patched(Move),
@@ -334,7 +334,7 @@ impl Departures {
     pub fn blocked(&self) -> impl Iterator<Item = (&Arc<Pod>, Blocker)> {
         self.by_uid.values().filter_map(|it| match &it.state {
             RequestState::Asking { blocker, .. } if it.pod.deletion.is_none() => {
-                Some((&it.pod, blocker.clone()?))
+                Some((&it.pod, blocker.as_deref()?.clone()))
             }
             _ => None,
         })

@@ -25,7 +25,8 @@ pub(super) const VETO_PAUSE: Duration = Duration::from_millis(200);
 pub(super) enum RequestUpdate {
     /// It was refused and will be tried again. An outage gives no blocker: the source's health covers that.
     Refused {
-        blocker: Option<Blocker>,
+        /// Boxed, since each drain's channel has room for 32 updates.
+        blocker: Option<Box<Blocker>>,
         /// At the deadline, the pod may be deleted instead.
         is_veto: bool,
     },
@@ -112,7 +113,7 @@ impl Request {
                 }
                 Err(error) => error,
             };
-            self.tell_refusal(&error).await;
+            Box::pin(self.tell_refusal(&error)).await;
             self.was_vetoed = error.is_veto();
             queue = match error.refusing_budget() {
                 Some(name) if queue.as_ref().is_some_and(|queue| queue.budget == name) => queue,
@@ -122,12 +123,12 @@ impl Request {
                     name,
                 )),
                 None => {
-                    tokio::time::sleep(backoff.next_delay()).await;
+                    Box::pin(tokio::time::sleep(backoff.next_delay())).await;
                     None
                 }
             };
         };
-        self.tell(last_update).await;
+        Box::pin(self.tell(last_update)).await;
     }
 
     fn priority(&self) -> Priority {
@@ -150,24 +151,29 @@ impl Request {
     /// Sends an eviction, in its turn if a budget has refused it before.
     async fn ask(&self, queue: Option<&BudgetQueue>, call: impl Fn() -> Call) -> Result<(), Error> {
         let (cluster, priority) = (&self.drainer.cluster, self.priority());
-        let Some(queue) = queue else {
-            let _permit = match &self.workload {
-                Some(workload) => workload.evictions.acquire().await.ok(),
-                None => None,
-            };
-            if !self.was_vetoed {
-                return cluster.send(&call(), priority).await.map(drop);
-            }
-            let turn = self.drainer.vetoed.acquire(priority).await;
-            let attempt = async {
-                let result = cluster.send(&call(), priority).await.map(drop);
-                if result.as_ref().is_err_and(Error::is_veto) {
-                    tokio::time::sleep(VETO_PAUSE).await;
-                }
-                result
-            };
-            return Box::pin(turn.hold_during(attempt, VETO_PAUSE)).await;
+        if let Some(queue) = queue {
+            return Box::pin(self.ask_in_line(queue, call)).await;
+        }
+        let _permit = match &self.workload {
+            Some(workload) => workload.evictions.acquire().await.ok(),
+            None => None,
         };
+        if !self.was_vetoed {
+            return cluster.send_built(call, priority).await.map(drop);
+        }
+        let turn = self.drainer.vetoed.acquire(priority).await;
+        let attempt = Box::pin(async {
+            let result = cluster.send_built(call, priority).await.map(drop);
+            if result.as_ref().is_err_and(Error::is_veto) {
+                tokio::time::sleep(VETO_PAUSE).await;
+            }
+            result
+        });
+        Box::pin(turn.hold_during(attempt, VETO_PAUSE)).await
+    }
+
+    async fn ask_in_line(&self, queue: &BudgetQueue, call: impl Fn() -> Call) -> Result<(), Error> {
+        let (cluster, priority) = (&self.drainer.cluster, self.priority());
         let (_head_of_line, version) = loop {
             let head = queue.line.acquire(priority).await;
             let version = queue.opening().await;
@@ -184,7 +190,7 @@ impl Request {
 
     async fn tell_refusal(&self, error: &Error) {
         self.tell(RequestUpdate::Refused {
-            blocker: self.blocker(error),
+            blocker: self.blocker(error).map(Box::new),
             is_veto: error.is_veto() || error.is_server_timeout(),
         })
         .await;
