@@ -211,7 +211,9 @@ impl Readiness {
         }
         if replica.is_ready() && !(pod.ready && pod.is_active()) {
             let grace = SignedDuration::from_secs(pod.grace_seconds.into());
-            let told = pod.deletion.map_or(changed, |end| later(end, -grace));
+            // Taking a pod out of its Services leaves its condition's time as it was.
+            let turned = if pod.withdrawn { now } else { changed };
+            let told = pod.deletion.map_or(turned, |end| later(end, -grace));
             replica.end(later(told, SECOND).clamp(last, now));
         }
     }
@@ -331,6 +333,22 @@ mod tests {
         readiness.stop("a", at(100.25));
         readiness.stop("b", at(112.125));
         readiness.see(&[pod("c", 100, Some(112))], at(114.0), true);
+        assert_eq!(below(&readiness, 1), []);
+    }
+
+    #[test]
+    fn a_pod_that_left_its_services_did_so_after_its_replacement_was_ready() {
+        let mut readiness = with_old(&["a"]);
+        readiness.see(
+            &[pod("a", 0, Some(5)), pod("b", 100, None)],
+            at(100.5),
+            false,
+        );
+        let withdrawn = Arc::new(Pod {
+            withdrawn: true,
+            ..Pod::clone(&pod("a", 5, None))
+        });
+        readiness.see(&[withdrawn, pod("b", 100, Some(101))], at(101.75), false);
         assert_eq!(below(&readiness, 1), []);
     }
 
