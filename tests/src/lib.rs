@@ -23,6 +23,7 @@ pub mod ports;
 pub mod process;
 pub mod product;
 pub mod proxy;
+pub mod terraform;
 pub mod tls_front;
 pub mod tunnel;
 pub mod wait;

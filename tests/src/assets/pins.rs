@@ -53,6 +53,20 @@ pub(super) const PINS: &[Pin] = &[
         sha256: "3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b",
     },
     Pin {
+        programs: &["tofu"],
+        platform: ("linux", "x86_64"),
+        subdir: "linux-64",
+        file: "opentofu-1.11.5-ha770c72_0.conda",
+        sha256: "e960bb0f76a530a78c50a36f9e4cbfc69c64dcf2162382a1d250afa7f8dca27b",
+    },
+    Pin {
+        programs: &["terraform-provider-aws"],
+        platform: ("linux", "x86_64"),
+        subdir: "linux-64",
+        file: "terraform-provider-aws-6.46.0-h520bb56_0.conda",
+        sha256: "63a69da2df254f8d5c4ce76162ad9b1f56f065877875d35cf95828fa5e6af7a7",
+    },
+    Pin {
         programs: &["actionlint"],
         platform: ("linux", "x86_64"),
         subdir: "linux-64",
