@@ -99,6 +99,17 @@ logFormatVersion: 1
 jsonLogging: false
 enablePrometheusServer: false
 prometheusServerPort: 9092
+# The alerts, for the Prometheus Operator. Needs enablePrometheusServer.
+prometheusRule:
+  create: false
+  namespace: ""
+  labels: {}
+# The dashboard, as a ConfigMap with the label that Grafana's sidecar looks for.
+grafanaDashboard:
+  create: false
+  namespace: ""
+  labels:
+    grafana_dashboard: "1"
 # For metrics and probes. The kubelet must be able to reach it.
 serverBindAddress: ""
 # A read-only page for `kubectl port-forward`. Without an address it listens on 127.0.0.1.
@@ -147,6 +158,7 @@ securityContext:
   capabilities:
     drop: [ALL]
 terminationGracePeriodSeconds: null
+# Empty: requests of 10m and 32Mi for the agent, and of 100m and 96Mi for the queue processor.
 resources: {}
 nodeSelector: {}
 affinity: {}

@@ -9,5 +9,6 @@
   daemonsetNodeSelector, daemonsetAffinity, daemonsetTolerations, podMonitor, replicas, strategy,
   podDisruptionBudget, topologySpreadConstraints, priorityClassName, serviceMonitor,
   windowsPodLabels, windowsPodAnnotations, windowsDnsPolicy, windowsNodeSelector, windowsAffinity,
-  windowsTolerations, evictionGuard, createReportsNamespace, global, enabled
+  windowsTolerations, evictionGuard, createReportsNamespace, prometheusRule, grafanaDashboard,
+  global, enabled
 ]

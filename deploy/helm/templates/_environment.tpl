@@ -52,6 +52,13 @@
 {{- concat $env (.Values.extraEnv | default list) | toYaml }}
 {{- end }}
 
+{{/* The plain value of each of those variables, as JSON. That of a `valueFrom` is empty. */}}
+{{- define "nth.envValues" -}}
+{{- $values := dict }}
+{{- range include "nth.env" . | fromYamlArray }}{{ $_ := set $values .name (.value | default "" | toString | trim) }}{{ end }}
+{{- toJson $values }}
+{{- end }}
+
 {{- define "nth.hasProbes" -}}
 {{ if or (eq (include "nth.mode" .) "queue") (include "nth.isOn" .Values.enableProbesServer) }}yes{{ end }}
 {{- end }}

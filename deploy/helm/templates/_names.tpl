@@ -58,3 +58,12 @@ name: {{ include "nth.fullname" . | quote }}
 namespace: {{ quote .Release.Namespace }}
 labels: {{- include "nth.labels" . | nindent 2 }}
 {{- end }}
+
+{{/* The metadata of an object that a monitoring stack picks up: (list . ITS-VALUES NAME). */}}
+{{- define "nth.monitoringMetadata" -}}
+{{- $root := first . }}
+{{- $values := index . 1 -}}
+name: {{ last . | quote }}
+namespace: {{ $values.namespace | default $root.Release.Namespace | quote }}
+labels: {{- mergeOverwrite (include "nth.labels" $root | fromYaml) ($values.labels | default dict) | toYaml | nindent 2 }}
+{{- end }}

@@ -13,7 +13,11 @@ environment, so that extraEnv counts. What a `valueFrom` holds is unknown: it me
   {{- $_ := set $values .name (toString .value | trim | lower | list) }}
   {{- $_ = set $unknown .name (hasKey . "valueFrom") }}
 {{- end }}
-{{- $strategies := concat (get $values "DRAIN_STRATEGY" | default list) (.Values.rbac.extraStrategies | default list) }}
+{{- $strategies := list }}
+{{- range concat (get $values "DRAIN_STRATEGY" | default list) (.Values.rbac.extraStrategies | default list) }}
+  {{- /* The program also reads ReplaceFirst and replace_first. */}}
+  {{- $strategies = append $strategies (regexReplaceAll "[-_\\s]" (lower .) "" | replace "replacefirst" "replace-first") }}
+{{- end }}
 {{- $_ = set $values "DRAIN_STRATEGY" $strategies }}
 {{- if get $values "ALLOW_DELETE_NAMESPACES" | default list | compact }}
   {{- $_ = set $values "ON_DEADLINE" (list "delete") }}

@@ -13,6 +13,7 @@
   {{- $volumes = append $volumes (dict "name" "uptime" "hostPath" (dict "path" $uptime)) }}
   {{- $mounts = append $mounts (dict "name" "uptime" "mountPath" $uptime "readOnly" true) }}
 {{- end }}
+{{- $requests := eq (include "nth.mode" $root) "queue" | ternary (dict "cpu" "100m" "memory" "96Mi") (dict "cpu" "10m" "memory" "32Mi") }}
 {{- $ports := list }}
 {{- if include "nth.hasProbes" $root }}
   {{- $ports = append $ports (dict "name" "liveness-probe" "protocol" "TCP" "containerPort" (int $values.probes.httpGet.port)) }}
@@ -39,7 +40,7 @@ spec:
       {{- include "nth.fields" (dict
         "imagePullPolicy" $values.image.pullPolicy
         "securityContext" $values.securityContext
-        "resources" $values.resources
+        "resources" ($values.resources | default (dict "requests" $requests))
         "ports" $ports
         "volumeMounts" $mounts) | nindent 6 }}
       {{- if include "nth.hasProbes" $root }}

@@ -16,10 +16,7 @@ spec:
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: {{ ternary "ServiceMonitor" "PodMonitor" $queue }}
-metadata:
-  name: {{ include "nth.fullname" . | quote }}
-  namespace: {{ $monitor.namespace | default .Release.Namespace | quote }}
-  labels: {{- mergeOverwrite (include "nth.labels" . | fromYaml) ($monitor.labels | default dict) | toYaml | nindent 4 }}
+metadata: {{- include "nth.monitoringMetadata" (list . $monitor (include "nth.fullname" .)) | nindent 2 }}
 spec:
   selector:
     matchLabels: {{- include "nth.selector" . | nindent 6 }}

@@ -3,8 +3,7 @@
 {{- fail "reserveCapacity may create Jobs, and the admission policy that confines this needs Kubernetes 1.30. Set rbac.admissionPolicy=false to go without it." }}
 {{- end }}
 {{- $name := include "nth.placeholderClass" . }}
-{{- $env := dict }}
-{{- range include "nth.env" . | fromYamlArray }}{{ $_ := set $env .name (.value | default "" | toString | trim) }}{{ end }}
+{{- $env := include "nth.envValues" . | fromJson }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

@@ -1,7 +1,6 @@
 {{- if include "nth.reserves" . }}
 {{- $name := include "nth.placeholderClass" . }}
-{{- $env := dict }}
-{{- range include "nth.env" . | fromYamlArray }}{{ $_ := set $env .name (.value | default "" | toString | trim) }}{{ end }}
+{{- $env := include "nth.envValues" . | fromJson }}
 {{- $class := required "PLACEHOLDER_PRIORITY_CLASS in extraEnv needs a plain value, because a quota and a policy name it" $env.PLACEHOLDER_PRIORITY_CLASS }}
 {{- if hasPrefix "system-" $class }}
 {{- fail "placeholderPriorityClass must have a value from -10 to -1, or placeholders would preempt your pods" }}

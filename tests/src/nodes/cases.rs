@@ -10,7 +10,7 @@ use super::chart::{self, DRAINED, Release};
 use super::cluster::Cluster;
 use super::full_cluster::{self, Handler};
 use super::reclaim::{Outcome, Reclaim};
-use super::{drains, local_traffic, notify};
+use super::{drains, local_traffic, notify, production};
 use crate::aws::{Aws, Policy, messages};
 use crate::{admission, wait};
 
@@ -42,6 +42,10 @@ pub enum Case {
     LocalTraffic,
     /// A container reads its node's deadline through the downward API
     Notify,
+    /// The recommended values for metadata mode
+    ProductionAgent,
+    /// The recommended values for queue mode
+    ProductionQueue,
 }
 
 impl Case {
@@ -58,6 +62,8 @@ impl Case {
             Self::Drain | Self::GuardKilled => chart::guard_values(),
             Self::LocalTraffic => local_traffic::values(&aws),
             Self::Notify => notify::values(),
+            Self::ProductionAgent => return production::run(&mut cluster, None).await,
+            Self::ProductionQueue => return production::run(&mut cluster, Some(&aws)).await,
             _ => chart::agent_values(STRATEGY),
         };
         let release = Release::install_on_spare(&cluster, "nth", &values).await?;
@@ -70,7 +76,9 @@ impl Case {
             Self::GuardKilled => drains::guard_killed(&mut cluster, &release).await,
             Self::LocalTraffic => local_traffic::scale_in(&mut cluster, &release, &aws).await,
             Self::Notify => notify::run(&mut cluster, &release).await,
-            Self::FullCluster => unreachable!("it has a cluster of its own"),
+            Self::FullCluster | Self::ProductionAgent | Self::ProductionQueue => {
+                unreachable!("they have returned")
+            }
         };
         if result.is_err() {
             release.print_log(&cluster.doomed.name).await;

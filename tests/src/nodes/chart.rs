@@ -69,8 +69,8 @@ fn values(strategy: &str, metadata_url: &str, aws_url: &str) -> Value {
     json!({"drainStrategy": strategy, "extraEnv": env})
 }
 
-async fn helm(command: &str, cluster: &Cluster, name: &str, values: &Value) -> Result<()> {
-    let args = [command, "--namespace", NAMESPACE, name];
+async fn helm(args: &[&str], cluster: &Cluster, name: &str, values: &Value) -> Result<()> {
+    let args = [args, &["--namespace", NAMESPACE, name]].concat();
     let kubeconfig = Some(cluster.plane.admin_kubeconfig());
     helm_on(&files::path(files::CHART), &args, values, kubeconfig)
         .await
@@ -79,7 +79,21 @@ async fn helm(command: &str, cluster: &Cluster, name: &str, values: &Value) -> R
 
 impl Release {
     pub async fn install(cluster: &Cluster, name: &str, values: &Value) -> Result<Self> {
-        helm("install", cluster, name, values).await?;
+        Self::install_file(cluster, name, "values.yaml", values).await
+    }
+
+    /// Installs it with a file of values from the chart's folder, and `values` on top.
+    pub async fn install_file(
+        cluster: &Cluster,
+        name: &str,
+        file: &str,
+        values: &Value,
+    ) -> Result<Self> {
+        let file = format!(
+            "--values={}",
+            files::path(files::CHART).join(file).display()
+        );
+        helm(&["install", &file], cluster, name, values).await?;
         Ok(Self {
             name: name.into(),
             pods: Api::namespaced(cluster.client.clone(), NAMESPACE),
@@ -98,7 +112,7 @@ impl Release {
     }
 
     pub async fn upgrade(&self, cluster: &Cluster, values: &Value) -> Result<()> {
-        helm("upgrade", cluster, &self.name, values).await
+        helm(&["upgrade"], cluster, &self.name, values).await
     }
 
     /// Its pods on every node.
@@ -150,7 +164,7 @@ impl Release {
             .await?)
     }
 
-    async fn pod_on(&self, node: &str) -> Result<Option<Pod>> {
+    pub async fn pod_on(&self, node: &str) -> Result<Option<Pod>> {
         let is_there =
             |pod: &Pod| pod.spec.as_ref().and_then(|it| it.node_name.as_deref()) == Some(node);
         Ok(self.pods().await?.into_iter().rfind(is_there))

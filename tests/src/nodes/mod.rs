@@ -21,6 +21,7 @@ mod metadata;
 mod network;
 mod node;
 mod notify;
+mod production;
 mod programs;
 mod reclaim;
 mod sandbox;

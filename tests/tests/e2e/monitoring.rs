@@ -16,8 +16,8 @@ use tokio::net::{TcpListener, TcpStream};
 
 use crate::scene::{Scene, start};
 
-const ALERTS: &str = include_str!("../../../deploy/monitoring/alerts.yaml");
-const DASHBOARD: &str = include_str!("../../../deploy/monitoring/dashboard.json");
+const ALERTS: &str = include_str!("../../../deploy/helm/monitoring/alerts.yaml");
+const DASHBOARD: &str = include_str!("../../../deploy/helm/monitoring/dashboard.json");
 const MANUAL: &str = include_str!("../../../docs/metrics.md");
 
 pub const DRAINED: &[&str] = &[r#"node_action="cordon-and-drain""#, SUCCESS];

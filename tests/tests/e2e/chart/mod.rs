@@ -7,3 +7,4 @@ pub mod install;
 mod notices;
 mod render;
 mod role;
+mod spellings;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::helm::{CHART, helm};
 
-async fn render(values: Value) -> Result<String> {
+pub(super) async fn render(values: Value) -> Result<String> {
     helm(&["template", "release"], &values, None).await
 }
 
@@ -21,6 +21,19 @@ async fn bad_values_are_refused_by_name() -> Result<()> {
         ),
         (json!({"spotPollInterval": "soon"}), "spotPollInterval"),
         (json!({"drainStrategy": "surge"}), "drainStrategy"),
+        (json!({"rbac": {"notifyPod": true}}), "notifyPod"),
+        (json!({"image": {"tags": "1"}}), "tags"),
+        (json!({"serviceAccount": {"annotation": {}}}), "annotation"),
+        (json!({"podMonitor": {"enabled": true}}), "enabled"),
+        (json!({"resources": {"request": {}}}), "request"),
+        (
+            json!({"podDisruptionBudget": {"maxUnavailible": 1}}),
+            "maxUnavailible",
+        ),
+        (
+            json!({"prometheusRule": {"create": true}}),
+            "enablePrometheusServer",
+        ),
         (json!({"maxPlaceholders": -1}), "maxPlaceholders"),
         (
             json!({"eventActions": "rebalance=prepare"}),
@@ -211,6 +224,50 @@ fn every_mapped_value_has_a_type() -> Result<()> {
             schema["properties"].get(key).is_some(),
             "values.schema.json lacks {key}"
         );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_alerts_and_the_dashboard_come_only_when_asked_for() -> Result<()> {
+    let parts = [
+        "kind: PrometheusRule",
+        "alert: NthDrainBlocked",
+        "{{ $labels.instance }}",
+        "grafana_dashboard",
+        "nth.json",
+    ];
+    let plain = render(json!({"enablePrometheusServer": true})).await?;
+    let on = json!({"create": true, "namespace": "monitoring"});
+    let both = render(
+        json!({"enablePrometheusServer": true, "prometheusRule": on, "grafanaDashboard": on}),
+    )
+    .await?;
+    for part in parts {
+        assert!(both.contains(part) && !plain.contains(part), "{part}");
+    }
+    let quoted = both
+        .lines()
+        .find_map(|line| line.strip_prefix("  nth.json: "));
+    let dashboard: Value =
+        serde_json::from_str(&serde_json::from_str::<String>(quoted.unwrap_or_default())?)?;
+    let file = std::fs::read(format!("{CHART}/monitoring/dashboard.json"))?;
+    assert_eq!(dashboard, serde_json::from_slice::<Value>(&file)?);
+    Ok(())
+}
+
+#[tokio::test]
+async fn each_mode_asks_for_its_own_room_unless_told_otherwise() -> Result<()> {
+    for (values, memory) in [
+        (json!({}), "32Mi"),
+        (json!({"enableSqsTerminationDraining": true}), "96Mi"),
+        (json!({"resources": {"limits": {"memory": "20Mi"}}}), "20Mi"),
+    ] {
+        let text = render(values).await?;
+        let found = text
+            .lines()
+            .filter_map(|line| line.trim().strip_prefix("memory: "));
+        assert_eq!(Vec::from_iter(found), [memory]);
     }
     Ok(())
 }
