@@ -13,8 +13,8 @@ jobs:
       matrix:
         # The runner's glibc is the oldest that the archives will run on.
         include:
-          - { architecture: amd64, runner: ubuntu-22.04 }
-          - { architecture: arm64, runner: ubuntu-22.04-arm }
+          - { architecture: amd64, runner: ubuntu-22.04, flags: "" }
+          - { architecture: arm64, runner: ubuntu-22.04-arm, flags: --no-chart }
     runs-on: ${{ matrix.runner }}
     steps:
       - uses: actions/checkout@v5
@@ -24,7 +24,10 @@ jobs:
         run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
       - name: Check that the tag names this version
         run: test "v$(cargo pkgid --package nth-agent | sed 's/.*[#@]//')" = "$GITHUB_REF_NAME"
-      - run: cargo xtask dist
+      # The chart and the manifests are the same for both, and helm is pinned for amd64 only.
+      - run: cargo xtask dist --image "${IMAGE:-nth}" ${{ matrix.flags }}
+        env:
+          IMAGE: ${{ vars.IMAGE_REPOSITORY }}
       - name: Start both modes from the image
         run: |
           docker load --input target/dist/*.oci.tar
@@ -63,6 +66,15 @@ jobs:
           done
           docker buildx imagetools create --tag "$IMAGE:$version" \
             "$IMAGE:$version-amd64" "$IMAGE:$version-arm64"
+      - name: Push the chart
+        if: vars.CHART_REPOSITORY != ''
+        env:
+          CHARTS: ${{ vars.CHART_REPOSITORY }}
+          REGISTRY_USER: ${{ secrets.REGISTRY_USER }}
+          REGISTRY_PASSWORD: ${{ secrets.REGISTRY_PASSWORD }}
+        run: |
+          helm registry login "${CHARTS%%/*}" --username "$REGISTRY_USER" --password-stdin <<<"$REGISTRY_PASSWORD"
+          helm push "nth-${GITHUB_REF_NAME#v}.tgz" "oci://$CHARTS"
       - name: Create the release
         env:
           GH_TOKEN: ${{ github.token }}

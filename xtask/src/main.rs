@@ -32,7 +32,7 @@ Usage: cargo xtask COMMAND
   chaos [ARGS]    Run two queue processors under faults (`chaos --help` lists the arguments)
   simulate [ARGS] Run the engine on virtual time with faults (--seeds N, or --replay SEED)
   simulate moves  Run the drain planner against a model of a cluster, with the same arguments
-  dist [ARGS]     Build the release archive and the image (`dist --help` lists the arguments)
+  dist [ARGS]     Build the archive, the image, the chart and the manifests (`dist --help` lists the arguments)
   compat          Check the libraries against release af47980 (needs that commit)
   tool NAME ...   Run a pinned program, such as actionlint or cargo-deny
   docs [--check]  Write docs/configuration.md, or fail if it is out of date";

@@ -1,8 +1,14 @@
 //! Builds container images with no container engine: nth's own, and those of the testbed.
 
+pub mod chart;
+pub mod dependencies;
 pub mod image;
 pub mod root;
 pub mod tree;
+
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
 
 /// The version of the programs, and the tag of every image.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -17,3 +23,14 @@ pub const PROGRAMS: [&str; 4] = [
 ];
 /// The text of their licence.
 pub const LICENSE: &[u8] = include_bytes!("../LICENSE");
+
+/// What a program prints, if it succeeds.
+fn output_of(command: &mut Command) -> Result<String> {
+    let program = command.get_program().display().to_string();
+    let output = command
+        .output()
+        .with_context(|| format!("cannot run {program}"))?;
+    let errors = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{program} failed: {errors}");
+    Ok(String::from_utf8(output.stdout)?)
+}

@@ -35,17 +35,10 @@ pub fn assemble(binaries: &Path, ca_certificates: &Path) -> Result<Tree> {
     );
     root.file(CA_BUNDLE, authorities);
 
-    let mut libraries = BTreeSet::new();
     for program in PROGRAMS {
-        let path = binaries.join(program);
-        root.program(program, read(&path)?);
-        libraries.extend(libraries_of(&path)?);
+        root.program(program, read(&binaries.join(program))?);
     }
-    if let Some(libc) = libraries.iter().find(|path| path.ends_with("libc.so.6")) {
-        let resolvers = RESOLVERS.map(|name| libc.with_file_name(name));
-        libraries.extend(resolvers.into_iter().filter(|path| path.is_file()));
-    }
-    for library in libraries {
+    for library in libraries(binaries)? {
         root.program(library.strip_prefix("/")?, read(&library)?);
     }
 
@@ -63,6 +56,19 @@ pub fn assemble(binaries: &Path, ca_certificates: &Path) -> Result<Tree> {
         }
     }
     Ok(root)
+}
+
+/// The shared libraries that the image needs, for the programs in the folder `binaries`.
+pub fn libraries(binaries: &Path) -> Result<BTreeSet<PathBuf>> {
+    let mut libraries = BTreeSet::new();
+    for program in PROGRAMS {
+        libraries.extend(libraries_of(&binaries.join(program))?);
+    }
+    if let Some(libc) = libraries.iter().find(|path| path.ends_with("libc.so.6")) {
+        let resolvers = RESOLVERS.map(|name| libc.with_file_name(name));
+        libraries.extend(resolvers.into_iter().filter(|path| path.is_file()));
+    }
+    Ok(libraries)
 }
 
 /// The shared libraries that a program loads on this machine, and their loader.

@@ -88,3 +88,47 @@ fn a_missing_part_is_named_and_nothing_is_written() -> Result<()> {
     assert!(!folder.path().join("target").exists());
     Ok(())
 }
+
+#[test]
+fn the_image_and_the_archive_name_what_is_linked_in_and_nothing_else() -> Result<()> {
+    let scratch = tempfile::tempdir()?;
+    let folder = scratch.path();
+    for program in PROGRAMS {
+        fs::copy("/bin/true", folder.join(program))?;
+    }
+    let workspace = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+    let packed = pack(
+        folder,
+        &["--out", ".", "--root", "root", "--workspace", workspace],
+    )?;
+    assert!(packed.status.success(), "{packed:?}");
+    let listing = String::from_utf8(packed.stdout)?;
+    let name = listing
+        .lines()
+        .find_map(|line| line.strip_suffix(".tar.gz"))
+        .context("no archive")?;
+    Archive::new(GzDecoder::new(&*fs::read(
+        folder.join(format!("{name}.tar.gz")),
+    )?))
+    .unpack(folder)?;
+    for (place, has_libc) in [(name, false), ("root/usr/share/doc/nth", true)] {
+        let read = |file| fs::read_to_string(folder.join(place).join(file));
+        let (bill, notices) = (read("sbom.cdx.json")?, read("THIRD-PARTY-NOTICES")?);
+        for (name, is_linked) in [
+            ("tokio", true),
+            ("aws-lc-sys", true),
+            ("proptest", false),
+            ("rattler_digest", false),
+        ] {
+            assert_eq!(
+                bill.contains(&format!("pkg:cargo/{name}@")),
+                is_linked,
+                "{name}"
+            );
+            assert_eq!(notices.contains(&format!("\n{name} ")), is_linked, "{name}");
+        }
+        assert!(notices.contains("Tokio Contributors"));
+        assert_eq!(bill.contains("libc.so.6"), has_libc);
+    }
+    Ok(())
+}

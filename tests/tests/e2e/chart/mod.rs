@@ -5,6 +5,7 @@ mod election;
 mod helm;
 pub mod install;
 mod notices;
+mod packed;
 mod render;
 mod role;
 mod spellings;
