@@ -155,7 +155,7 @@ fn no_function_panics_on_odd_arguments() {
 
 #[test]
 fn every_function_is_documented() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/templates.md");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/webhooks.md");
     let manual = std::fs::read_to_string(path).unwrap();
     for name in crate::functions::all().flat_map(|(names, _)| *names) {
         assert!(manual.contains(&format!("`{name}`")), "{name}");
