@@ -110,7 +110,7 @@ impl<'a> Advice<'a> {
         let strategy = setting.state.settings.strategy_of(pod);
         let is_quick_enough = loss.refusal.is_some() || after == 0;
         let sooner =
-            (!is_quick_enough).then(|| "make it start sooner, or shorten its grace period");
+            (!is_quick_enough).then_some("make it start sooner, or shorten its grace period");
         let replace_first = "use the strategy replace-first";
         let fix = match (row.fate, strategy) {
             (PodFate::Stays, _) => Some("let the drain move it"),

@@ -49,7 +49,7 @@ pub async fn run(cluster: &mut Cluster, aws: Option<&Aws>) -> Result<()> {
     let reclaim = Reclaim::begin(&apps).await?;
     match aws {
         Some(aws) => _ = aws.send(messages::spot(&cluster.doomed.instance_id)),
-        None => _ = cluster.doomed.metadata.raise_spot()?,
+        None => cluster.doomed.metadata.raise_spot()?,
     }
     ensure_none_failed(&reclaim.finish(cluster).await?)?;
     let status = exec(cluster, &release, &["status"]).await?;
