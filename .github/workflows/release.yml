@@ -51,6 +51,11 @@ jobs:
         with:
           merge-multiple: true
       - run: sha256sum --check --strict ./*.sha256
+      - name: Check that the chart would not overwrite the image
+        env:
+          IMAGE: ${{ vars.IMAGE_REPOSITORY }}
+          CHARTS: ${{ vars.CHART_REPOSITORY }}
+        run: test "$CHARTS/nth" != "$IMAGE"
       - name: Push one image for both architectures
         if: vars.IMAGE_REPOSITORY != ''
         env:

@@ -1,6 +1,6 @@
 {{- $rule := .Values.prometheusRule | default dict }}
 {{- $dashboard := .Values.grafanaDashboard | default dict }}
-{{- $serves := get (include "nth.envValues" . | fromJson) "ENABLE_PROMETHEUS_SERVER" | include "nth.isOn" }}
+{{- $serves := include "nth.isOn" .Values.enablePrometheusServer }}
 {{- if and $rule.create (not (and $serves (include "nth.hasHandler" .))) }}
 {{- fail "prometheusRule.create needs a handler with enablePrometheusServer=true, or the alert NthHandlerAbsent would fire for ever." }}
 {{- end }}

@@ -63,7 +63,8 @@ impl PodResources {
     pub fn only_pauses(&self) -> bool {
         let pauses = |container: &Container| {
             let name = container.image.rsplit('/').next().unwrap_or_default();
-            name.starts_with("pause")
+            let name = name.split([':', '@']).next().unwrap_or_default();
+            ["pause", "pause-amd64", "pause-arm64"].contains(&name)
         };
         self.containers.iter().all(pauses)
     }

@@ -68,7 +68,7 @@ impl<'a> Advice<'a> {
         plan.outage = Risk::Possible;
         plan.worst_down_seconds = (plan.unplaced_replicas == 0).then_some(start.as_secs());
         plan.cause = Some("its other replicas are on nodes that are being interrupted now".into());
-        plan.fixes = vec!["plan again once those have moved".into()];
+        plan.fixes.push("plan again once those have moved".into());
     }
 
     /// The cause, and the fix that is particular to it. `row` is that of the last pod to serve.

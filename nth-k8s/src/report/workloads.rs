@@ -26,7 +26,9 @@ const PAUSE_PER_POD: Duration = Duration::from_millis(10);
 const MOST_APPS_A_LIST: usize = 50;
 /// How often a workload that is short of pods, and is not making any, is asked how many it wants.
 const OWNER_INTERVAL: Duration = Duration::from_secs(10);
-const NEIGHBOUR_INTERVAL: Duration = Duration::from_secs(4);
+const NEIGHBOUR_INTERVAL: Duration = Duration::from_secs(60);
+const LAST_NEIGHBOUR_INTERVAL: Duration = Duration::from_secs(4);
+const FEW_SURVIVORS: usize = 3;
 
 pub(super) struct Followed {
     pub readiness: Readiness,
@@ -57,7 +59,8 @@ pub(super) struct Workloads {
     pub requests: JoinSet<Answer>,
     /// The deadlines of other agents' nodes, whose pods will look ready after they have lost power.
     neighbours: HashMap<Arc<str>, Timestamp>,
-    ask_neighbours_at: Instant,
+    neighbours_asked: Option<Instant>,
+    pub awaits_neighbours: bool,
 }
 
 impl Workloads {
@@ -67,7 +70,8 @@ impl Workloads {
             by_name: BTreeMap::new(),
             requests: JoinSet::new(),
             neighbours: HashMap::new(),
-            ask_neighbours_at: Instant::now(),
+            neighbours_asked: None,
+            awaits_neighbours: false,
         }
     }
 
@@ -93,6 +97,9 @@ impl Workloads {
 
     /// Takes in what the watch has brought, and starts the request that is due.
     pub fn refresh(&mut self, now: Timestamp) {
+        if self.by_name.is_empty() {
+            self.neighbours.clear();
+        }
         let watched = self.cluster.watched_pods();
         for (name, followed) in &mut self.by_name {
             if let Some(all) = &watched {
@@ -110,6 +117,9 @@ impl Workloads {
                     followed.readiness.seen = Some(now);
                 }
             }
+            if !self.neighbours.is_empty() {
+                followed.readiness.cut_power(&self.neighbours, now);
+            }
             followed.ready = followed.readiness.ready();
         }
         if self.requests.is_empty() && !self.ask_owner() && watched.is_none() {
@@ -117,12 +127,23 @@ impl Workloads {
         }
     }
 
-    /// For an agent whose own node is about to go.
-    pub fn ask_neighbours(&mut self, own_node: &str) {
-        if self.by_name.is_empty() || Instant::now() < self.ask_neighbours_at {
+    /// For an agent: reads the other nodes' deadlines, if a report may turn on them. In a mass reclaim
+    /// that list is long, so it is read only for few survivors, or once the own node `is_going`.
+    pub fn ask_neighbours(&mut self, own_node: &str, since: Timestamp, is_going: bool) {
+        let pause = if is_going {
+            LAST_NEIGHBOUR_INTERVAL
+        } else {
+            NEIGHBOUR_INTERVAL
+        };
+        let matters = |it: &Followed| {
+            is_going || (1..=FEW_SURVIVORS).contains(&it.readiness.survivors(own_node, since))
+        };
+        if self.neighbours_asked.is_some_and(|at| at.elapsed() < pause)
+            || !self.by_name.values().any(matters)
+        {
             return;
         }
-        self.ask_neighbours_at = Instant::now() + NEIGHBOUR_INTERVAL;
+        (self.neighbours_asked, self.awaits_neighbours) = (Some(Instant::now()), true);
         let (cluster, own_node) = (self.cluster.clone(), own_node.to_owned());
         self.requests.spawn(async move {
             let list = list_nodes().fields("spec.unschedulable=true");
@@ -199,7 +220,10 @@ impl Workloads {
     pub fn hear(&mut self, answer: Answer) {
         let (names, asked, listed) = match answer {
             Answer::Pods(names, asked, listed) => (names, asked, listed),
-            Answer::Neighbours(nodes) => return self.neighbours.extend(nodes),
+            Answer::Neighbours(nodes) => {
+                self.awaits_neighbours = false;
+                return self.neighbours.extend(nodes);
+            }
             Answer::Desired(name, desired) => {
                 let followed = self.by_name.get_mut(&name);
                 return followed.into_iter().for_each(|it| it.desired = desired);

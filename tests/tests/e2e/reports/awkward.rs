@@ -7,27 +7,29 @@ use jiff::Timestamp;
 use nth_tests::cluster::Role;
 use nth_tests::imds::Imds;
 use nth_tests::kubelet::NodeSpec;
-use nth_tests::product;
+use nth_tests::{process::Process, product};
 use serde_json::json;
 
 use super::{JSON_LOGS, first_logged, workload};
 use crate::scene::{QUIET, Scene, start};
 use crate::strategies::app::{App, one_per_node, template};
 
+/// Runs `web` on the scene's node and on a second one, which has an agent of its own.
+async fn two_nodes(scene: &Scene) -> Result<(Imds, Process)> {
+    let second = NodeSpec::new(&format!("{}-second", scene.name), &scene.name);
+    scene.kubelet.register(&second).await?;
+    App::deployment_of(scene, one_per_node(scene, "web"), 2).await?;
+    let imds = Imds::start(&second.instance_id).await?;
+    let mut command = product::agent(&second.name, &scene.account.kubeconfig, &imds.url())?;
+    command.env("CORDON_ONLY", "true");
+    Ok((imds, start(command).await?))
+}
+
 #[tokio::test]
 async fn two_agents_that_lose_a_replica_each_report_the_outage() -> Result<()> {
     let scene = Scene::with_role("report-both", Role::watching()).await?;
-    let second = NodeSpec::new("report-both-second", &scene.name);
-    scene.kubelet.register(&second).await?;
-    App::deployment_of(&scene, one_per_node(&scene, "web"), 2).await?;
+    let (imds, _other) = two_nodes(&scene).await?;
     scene.namespace.budget("web", 2).await?;
-    let imds = Imds::start(&second.instance_id).await?;
-    let _other = start(product::agent(
-        &second.name,
-        &scene.account.kubeconfig,
-        &imds.url(),
-    )?)
-    .await?;
     let agent = scene.agent(&[JSON_LOGS]).await?;
 
     let deadline = Timestamp::now() + Duration::from_secs(20);
@@ -35,6 +37,27 @@ async fn two_agents_that_lose_a_replica_each_report_the_outage() -> Result<()> {
     scene.imds.set_spot("terminate", deadline);
     let report = first_logged(&agent).await?;
     assert_eq!(workload(&report, "web")["stillDown"], true, "{report:#}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_replica_that_only_looks_ready_on_a_dead_node_hides_no_outage() -> Result<()> {
+    let scene = Scene::with_role("report-dead", Role::watching()).await?;
+    let (imds, mut other) = two_nodes(&scene).await?;
+    imds.set_spot("terminate", Timestamp::now());
+    other.wait_for_log("successfully cordoned").await?;
+    scene.add_spare_node().await?;
+    scene.kubelet.hold_starts();
+
+    let agent = scene.agent(&[JSON_LOGS]).await?;
+    scene
+        .imds
+        .set_spot("terminate", Timestamp::now() + Duration::from_secs(40));
+    scene.wait_until_done().await?;
+    tokio::time::sleep(QUIET).await;
+    scene.kubelet.resume_starts();
+    let report = first_logged(&agent).await?;
+    assert_eq!(report["outcome"], "outage", "{report:#}");
     Ok(())
 }
 
