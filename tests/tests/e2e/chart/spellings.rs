@@ -52,7 +52,7 @@ async fn program_takes(scene: &Scene, variable: &str, text: &str) -> Result<bool
 
 #[tokio::test]
 async fn the_chart_and_the_program_agree() -> Result<()> {
-    let scene = Scene::new("spellings").await?;
+    let scene = Scene::new("chart-spellings").await?;
     for (value, variable, good, bad) in CASES {
         for text in good.iter().chain(*bad) {
             let chart = render(json!({*value: text})).await.is_ok();
