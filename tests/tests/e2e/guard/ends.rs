@@ -193,14 +193,21 @@ async fn the_only_serving_pod_is_not_given_to_a_replica_set_that_would_delete_it
         )
         .await
     };
-    scene.kubelet.hold_starts();
-    scene.cordon().await?;
-    roll_out("2").await?;
-    scene.hold(&app).await?;
     let (sets, first) = (
         scene.namespace.api::<ReplicaSet>(),
         format!("web-{}", app.hash()),
     );
+    // A rollout scales down a ReplicaSet whose status has yet to count its pod.
+    wait::until("the pod's ReplicaSet to look healthy", async || {
+        let status = sets.get(&first).await?.status;
+        Ok(status.is_some_and(|it| it.available_replicas == Some(1)))
+    })
+    .await?;
+    scene.kubelet.hold_starts();
+    scene.cordon().await?;
+    roll_out("2").await?;
+    scene.hold(&app).await?;
+    app.wait_until_released().await?;
     wait::until("the pod's ReplicaSet to look unhealthy", async || {
         let status = sets.get(&first).await?.status;
         Ok(status.is_some_and(|it| it.available_replicas.is_none())
