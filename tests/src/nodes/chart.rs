@@ -6,6 +6,7 @@ use kube::api::{ListParams, LogParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
+use super::apps::is_ready;
 use super::cluster::Cluster;
 use super::{files, metadata};
 use crate::assets::helm::helm_on;
@@ -120,6 +121,23 @@ impl Release {
         let ours =
             ListParams::default().labels(&format!("app.kubernetes.io/instance={}", self.name));
         Ok(self.pods.list(&ours).await?.items)
+    }
+
+    /// Waits until just so many of its pods are Ready.
+    pub async fn wait_until_ready(&self, count: usize) -> Result<()> {
+        wait::until(
+            &format!("{count} ready pods of {}", self.name),
+            async || {
+                Ok(self
+                    .pods()
+                    .await?
+                    .iter()
+                    .filter(|pod| is_ready(pod))
+                    .count()
+                    == count)
+            },
+        )
+        .await
     }
 
     /// Waits until its handler on `node` watches for events.

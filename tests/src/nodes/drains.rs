@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::apps::{Apps, Spec, is_ready};
+use super::apps::{Apps, Spec};
 use super::cases::ensure_none_failed;
 use super::chart::{self, Release};
 use super::cluster::Cluster;
@@ -20,7 +20,7 @@ const REPLICAS: usize = 2;
 
 pub async fn without_and_with_guard(cluster: &mut Cluster, release: &Release) -> Result<()> {
     let apps = Apps::deploy(cluster, Spec::plain()).await?;
-    wait_until_ready(release).await?;
+    release.wait_until_ready(REPLICAS).await?;
     println!("Without the guard");
     let outcomes = drain(cluster, &apps, async || Ok(())).await?;
     ensure!(
@@ -52,7 +52,7 @@ pub async fn without_and_with_guard(cluster: &mut Cluster, release: &Release) ->
 
 pub async fn guard_killed(cluster: &mut Cluster, release: &Release) -> Result<()> {
     let apps = Apps::deploy(cluster, Spec::plain()).await?;
-    wait_until_ready(release).await?;
+    release.wait_until_ready(REPLICAS).await?;
     guard::protect(&cluster.client, &apps.namespace).await?;
     let released = ListParams::default().labels("aws-node-termination-handler/released");
     let kill = async || {
@@ -86,19 +86,6 @@ async fn drain(
     meanwhile().await?;
     drain.finish().await?;
     reclaim.finish(cluster).await
-}
-
-async fn wait_until_ready(release: &Release) -> Result<()> {
-    wait::until("both replicas of the guard to be Ready", async || {
-        Ok(release
-            .pods()
-            .await?
-            .iter()
-            .filter(|pod| is_ready(pod))
-            .count()
-            == REPLICAS)
-    })
-    .await
 }
 
 /// The sandbox has a PID namespace of its own, so it shows no other guard.

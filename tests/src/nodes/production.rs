@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use super::apps::{Apps, Spec, Stop, is_ready};
+use super::apps::{Apps, Spec, Stop};
 use super::cases::ensure_none_failed;
 use super::chart::{self, Release};
 use super::cluster::Cluster;
@@ -29,16 +29,7 @@ pub async fn run(cluster: &mut Cluster, aws: Option<&Aws>) -> Result<()> {
         .remove("drainStrategy");
     values["grafanaDashboard"] = json!({"create": true});
     let release = Release::install_file(cluster, "nth", file, &values).await?;
-    wait::until("both of nth's pods to be ready", async || {
-        Ok(release
-            .pods()
-            .await?
-            .iter()
-            .filter(|pod| is_ready(pod))
-            .count()
-            == 2)
-    })
-    .await?;
+    release.wait_until_ready(2).await?;
     let apps = Apps::deploy(cluster, vec![Spec::new(Stop::Abrupt, 1)]).await?;
     let doomed = cluster.doomed.name.clone();
     // `doctor` wants the group to have a hook, which the emulator learns of from an action.
