@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::Command;
 
 use crate::assets;
 use crate::moto::{Moto, REGION};
+use crate::process::output_of;
 
 const MODULE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/terraform");
 
@@ -66,7 +67,8 @@ impl Terraform {
     /// Runs `tofu ARGS`, and returns what it printed.
     pub async fn run(&self, args: &[&str], moto: &Moto) -> Result<String> {
         let folder = self.folder.path();
-        let output = Command::new(assets::tool("tofu").await?)
+        let mut command = Command::new(assets::tool("tofu").await?);
+        command
             .current_dir(folder)
             .env_clear()
             .env("HOME", folder)
@@ -76,18 +78,8 @@ impl Terraform {
             .env("AWS_ACCESS_KEY_ID", "testbed")
             .env("AWS_SECRET_ACCESS_KEY", "testbed-secret-key")
             .env("AWS_EC2_METADATA_DISABLED", "true")
-            .args(args)
-            .output()
-            .await?;
-        let (stdout, stderr) = (
-            String::from_utf8(output.stdout)?,
-            String::from_utf8(output.stderr)?,
-        );
-        ensure!(
-            output.status.success(),
-            "tofu {args:?} failed: {stdout}{stderr}"
-        );
-        Ok(stdout)
+            .args(args);
+        output_of(&mut command).await
     }
 
     /// Applies it, and returns the module's outputs.

@@ -138,6 +138,10 @@ pub(crate) fn list_nodes() -> ListCall {
     ListCall::new("list nodes", "/api/v1/nodes")
 }
 
+pub(crate) fn list_cordoned_nodes() -> ListCall {
+    list_nodes().fields("spec.unschedulable=true")
+}
+
 pub(crate) fn list_namespaces() -> ListCall {
     ListCall::new("list namespaces", "/api/v1/namespaces")
 }

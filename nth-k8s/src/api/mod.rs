@@ -14,8 +14,8 @@ mod transport;
 mod watcher;
 
 pub(crate) use call::{
-    Call, ListCall, ObjectList, delete_params, list_namespaces, list_nodes, list_pods,
-    list_pods_in, list_pods_on,
+    Call, ListCall, ObjectList, delete_params, list_cordoned_nodes, list_namespaces, list_nodes,
+    list_pods, list_pods_in, list_pods_on,
 };
 pub use cluster::Cluster;
 pub use connect::ClusterSettings;

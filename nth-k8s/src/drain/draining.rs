@@ -3,7 +3,7 @@
 use super::planner::DrainingNode;
 use crate::{
     Cluster,
-    api::{Priority, list_nodes},
+    api::{Priority, list_cordoned_nodes},
     lock,
     model::Node,
     record::Record,
@@ -59,7 +59,7 @@ impl Draining {
 
 /// Keeps an agent informed of the other agents' drains, for as long as it runs.
 pub(super) async fn follow_others(cluster: Cluster, draining: Arc<Draining>) {
-    let list = list_nodes().fields("spec.unschedulable=true");
+    let list = list_cordoned_nodes();
     let others = &draining.others;
     *lock(others) = None;
     let mut listed = 0;

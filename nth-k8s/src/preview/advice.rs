@@ -37,7 +37,7 @@ impl<'a> Advice<'a> {
         if risk == Risk::Expected {
             (plan.down_seconds, plan.unplaced_replicas) = (down, uptime.unplaced);
         }
-        let lasting = uptime.refusal.filter(|_| uptime.unplaced > 0);
+        let lasting = uptime.standing_refusal();
         match (&uptime.loss, lasting) {
             (Some(loss), _) if plan.outage == Risk::None => {
                 plan.outage = risk;

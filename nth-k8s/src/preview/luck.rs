@@ -28,10 +28,6 @@ impl StartTimes {
             .map(|seconds| Duration::from_secs(seconds.max(1).unsigned_abs()))
             .collect();
         times.sort_unstable();
-        Self::of_sorted(&times)
-    }
-
-    fn of_sorted(times: &[Duration]) -> Option<Self> {
         let longest = (*times.last()? + SECOND).as_secs();
         // The more pods have been seen, the less is left to chance.
         let margin = longest / (3 * times.len() as u64);

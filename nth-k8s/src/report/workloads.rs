@@ -4,7 +4,7 @@
 use super::readiness::Readiness;
 use crate::{
     Cluster, Error,
-    api::{ObjectList, Priority, list_nodes, list_pods_in},
+    api::{ObjectList, Priority, list_cordoned_nodes, list_pods_in},
     drain::owner::{self, OwnerState},
     model::{Node, Pod},
     record::Record,
@@ -117,9 +117,9 @@ impl Workloads {
                     followed.readiness.seen = Some(now);
                 }
             }
-            if !self.neighbours.is_empty() {
-                followed.readiness.cut_power(&self.neighbours, now);
-            }
+        }
+        self.cut_neighbours(now);
+        for followed in self.by_name.values_mut() {
             followed.ready = followed.readiness.ready();
         }
         if self.requests.is_empty() && !self.ask_owner() && watched.is_none() {
@@ -146,7 +146,7 @@ impl Workloads {
         (self.neighbours_asked, self.awaits_neighbours) = (Some(Instant::now()), true);
         let (cluster, own_node) = (self.cluster.clone(), own_node.to_owned());
         self.requests.spawn(async move {
-            let list = list_nodes().fields("spec.unschedulable=true");
+            let list = list_cordoned_nodes();
             let listed = cluster.list_cached::<Node>(&list, Priority::Routine).await;
             let nodes = listed.map(|it| it.items).unwrap_or_default();
             let others = nodes.iter().filter(|node| *node.name != own_node);
@@ -158,6 +158,9 @@ impl Workloads {
 
     /// Notes the pods on those nodes that have lost power by `now`.
     pub fn cut_neighbours(&mut self, now: Timestamp) {
+        if self.neighbours.is_empty() {
+            return;
+        }
         for followed in self.by_name.values_mut() {
             followed.readiness.cut_power(&self.neighbours, now);
         }

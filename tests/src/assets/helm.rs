@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde_json::Value;
 use tokio::process::Command;
+
+use crate::process::output_of;
 
 /// The chart's folder in the source tree.
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/helm");
@@ -24,7 +26,8 @@ pub async fn helm_on(
     let home = tempfile::tempdir()?;
     let file = home.path().join("values.json");
     std::fs::write(&file, values.to_string())?;
-    let output = Command::new(super::tool("helm").await?)
+    let mut command = Command::new(super::tool("helm").await?);
+    command
         .env_clear()
         .env("HOME", home.path())
         .env(
@@ -34,14 +37,6 @@ pub async fn helm_on(
         .args(args)
         .arg(chart)
         .arg("--values")
-        .arg(file)
-        .output()
-        .await?;
-    let stdout = String::from_utf8(output.stdout)?;
-    ensure!(
-        output.status.success(),
-        "helm failed: {stdout}{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    Ok(stdout)
+        .arg(file);
+    output_of(&mut command).await
 }

@@ -14,6 +14,7 @@ use super::cluster::Cluster;
 use super::files;
 use super::reclaim::Reclaim;
 use crate::aws::{Aws, LifecycleAction, messages};
+use crate::process::output_of;
 use crate::wait;
 
 /// With `aws`, queue mode; else metadata mode.
@@ -64,7 +65,8 @@ async fn exec(cluster: &Cluster, release: &Release, args: &[&str]) -> Result<Str
         .pod_on(&cluster.spare.name)
         .await?
         .context("no pod")?;
-    let output = Command::new(files::path("kubectl"))
+    let mut command = Command::new(files::path("kubectl"));
+    command
         .env("KUBECONFIG", cluster.plane.admin_kubeconfig())
         .args([
             "-n",
@@ -74,13 +76,6 @@ async fn exec(cluster: &Cluster, release: &Release, args: &[&str]) -> Result<Str
             "--",
             "/node-termination-handler",
         ])
-        .args(args)
-        .output()
-        .await?;
-    let (stdout, stderr) = (
-        String::from_utf8(output.stdout)?,
-        String::from_utf8(output.stderr)?,
-    );
-    ensure!(output.status.success(), "{args:?} failed: {stdout}{stderr}");
-    Ok(stdout)
+        .args(args);
+    output_of(&mut command).await
 }

@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::wait;
@@ -14,6 +14,19 @@ use watchdog::Watchdog;
 
 /// How much of a log is shown when something fails.
 const TAIL_LINES: usize = 80;
+
+/// Runs a command to its end, and returns what it printed. If it fails, the error has all its output.
+pub async fn output_of(command: &mut tokio::process::Command) -> Result<String> {
+    let output = command.output().await?;
+    let stdout = String::from_utf8(output.stdout)?;
+    ensure!(
+        output.status.success(),
+        "{} failed: {stdout}{}",
+        command.as_std().get_program().display(),
+        String::from_utf8_lossy(&output.stderr)
+    );
+    Ok(stdout)
+}
 
 /// A new empty folder, removed when this process ends.
 pub fn scratch_dir(name: &str) -> Result<PathBuf> {

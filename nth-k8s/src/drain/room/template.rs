@@ -140,3 +140,16 @@ fn require(affinity: &mut Value, terms: &[Value]) {
         None => json!(terms),
     };
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_placeholder_has_its_pods_requests_as_limits_too() {
+        let requests = json!({"cpu": "2110m", "memory": "10", "nvidia.com/gpu": "1"});
+        let spec = json!({"containers": [{"resources": {"requests": requests}}]});
+        let all = json!({"cpu": "2110m", "memory": "10000m", "nvidia.com/gpu": "1000m"});
+        assert_eq!(resources(&spec), json!({"requests": all, "limits": all}));
+    }
+}

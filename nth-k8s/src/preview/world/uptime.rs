@@ -14,7 +14,7 @@ pub(crate) struct Uptime {
     /// Its replacements that have no node.
     pub unplaced: usize,
     /// Why the latest of them has none.
-    pub refusal: Option<Refusal>,
+    pub(super) refusal: Option<Refusal>,
 }
 
 /// The end of a workload's last ready replica.
@@ -45,11 +45,17 @@ impl Uptime {
         self.serving = self.serving.saturating_sub(1);
         if self.serving == 0 {
             self.down_since.get_or_insert(now);
+            let refusal = self.standing_refusal();
             self.loss.get_or_insert_with(|| Loss {
                 pod: pod.clone(),
-                refusal: self.refusal.filter(|_| self.unplaced > 0),
+                refusal,
             });
         }
+    }
+
+    /// Why a replacement has no node, if one has none now.
+    pub fn standing_refusal(&self) -> Option<Refusal> {
+        self.refusal.filter(|_| self.unplaced > 0)
     }
 
     /// `None` if it is still down.
