@@ -160,7 +160,7 @@ impl<'a> Driver<'a> {
         self.take_ready_inputs();
     }
 
-    /// A poll looks at every instance, so inputs that are already here share one.
+    /// Inputs that are already here share one poll, so that the oldest of them gets a free worker.
     fn take_ready_inputs(&mut self) {
         while let Some(Ok(ended)) = self.tasks.try_join_next() {
             self.task_ended(ended);

@@ -18,6 +18,13 @@ impl Now {
         Self { wall, steady }
     }
 
+    /// How far the wall clock has jumped since `earlier`, in either direction.
+    pub(super) fn jump_since(self, earlier: Self) -> Duration {
+        let passed = self.steady.saturating_sub(earlier.steady);
+        let expected = earlier.wall.checked_add(passed).unwrap_or(earlier.wall);
+        self.wall.duration_since(expected).unsigned_abs()
+    }
+
     /// The steady time at which the wall clock should show `time`.
     pub(super) fn steady_at(self, time: Timestamp) -> Duration {
         let ahead = Duration::try_from(time.duration_since(self.wall)).unwrap_or_default();

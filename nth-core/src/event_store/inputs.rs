@@ -4,9 +4,10 @@ use super::{
     EventStore, Full,
     command::{Command, Now, settle},
     instance::{Ending, Entry, Instance, State},
+    instances::Instances,
 };
 use crate::{Action, EventRecord, InterruptionEvent, Kind, Progress, Settlement};
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 /// Further duplicates are dropped unsettled, so their source delivers them again later.
 const RECEIPTS_PER_EVENT: usize = 64;
@@ -64,10 +65,10 @@ impl<R: Clone> EventStore<R> {
         events: Vec<InterruptionEvent>,
         now: Now,
     ) -> Result<(), Full> {
-        for (instance_id, instance) in &mut self.instances {
+        for (instance_id, instance) in self.instances.iter_mut() {
             let listed = |id: &str| {
                 events.iter().any(|event| {
-                    event.id == id && (event.instance_id == *instance_id || instance_id.is_empty())
+                    event.id == id && (event.instance_id == instance_id || instance_id.is_empty())
                 })
             };
             let vanished = instance.entries.iter().filter(|(_, entry)| {
@@ -180,7 +181,7 @@ impl<R: Clone> EventStore<R> {
     /// Ends an event that its source may go on listing. An empty instance id means any instance.
     pub fn ignore(&mut self, instance_id: &str, event_id: &str, now: Now) -> Result<(), Full> {
         if instance_id.is_empty() {
-            let instances = self.instances.values_mut();
+            let instances = self.instances.iter_mut().map(|(_, instance)| instance);
             for instance in instances.filter(|it| it.entries.contains_key(event_id)) {
                 instance.end(event_id, Ending::Ignored(None), now, &mut self.commands);
             }
@@ -222,8 +223,7 @@ impl<R: Clone> EventStore<R> {
     }
 
     fn instance(&mut self, instance_id: &str) -> &mut Instance<R> {
-        let instance = self.instances.entry(instance_id.to_owned());
-        instance.or_insert_with(|| Instance::new(self.seeds.u64(..)))
+        (self.instances).get_or_insert(instance_id, || self.seeds.u64(..))
     }
 
     /// Whether the event was ended. Seeing it again keeps that remembered.
@@ -255,7 +255,7 @@ impl<R: Clone> EventStore<R> {
         let instance = self.instance(&event.instance_id);
         instance.ended.remove(&event.id);
         let entry = Entry::new(event.clone(), now);
-        instance.entries.insert(event.id.clone(), entry);
+        instance.entries.insert(event.id.clone(), entry.into());
         Ok(true)
     }
 
@@ -314,7 +314,7 @@ impl<R: Clone> EventStore<R> {
                 .map(move |(last_seen, id)| (last_seen, instance_id, id))
         });
         let (_, instance_id, id) = forgettable.min().ok_or(Full)?;
-        let (instance_id, id) = (instance_id.clone(), id.clone());
+        let (instance_id, id) = (instance_id.to_owned(), id.clone());
         if let Some(instance) = self.instances.get_mut(&instance_id) {
             instance.entries.remove(&id);
             instance.ended.remove(&id);
@@ -324,8 +324,12 @@ impl<R: Clone> EventStore<R> {
 }
 
 fn entry_mut<'a, R>(
-    instances: &'a mut BTreeMap<String, Instance<R>>,
+    instances: &'a mut Instances<R>,
     (instance_id, event_id): (&str, &str),
 ) -> Option<&'a mut Entry<R>> {
-    instances.get_mut(instance_id)?.entries.get_mut(event_id)
+    instances
+        .get_mut(instance_id)?
+        .entries
+        .get_mut(event_id)
+        .map(Box::as_mut)
 }

@@ -13,7 +13,8 @@ const LONGEST_RETRY: Duration = Duration::from_secs(3);
 
 #[derive(Debug)]
 pub(super) struct Instance<R> {
-    pub entries: BTreeMap<String, Entry<R>>,
+    /// Boxed, since a map takes room for eleven, and most instances have one.
+    pub entries: BTreeMap<String, Box<Entry<R>>>,
     pub ended: BTreeMap<String, Ended<R>>,
     pub interruption: LaneState,
     pub launch: LaneState,
@@ -263,7 +264,7 @@ impl<R> Instance<R> {
     }
 
     pub fn has_urgent_retry(&self) -> bool {
-        self.interruption.since.is_some() && self.entries.values().any(Entry::is_urgent)
+        self.interruption.since.is_some() && self.entries.values().any(|it| it.is_urgent())
     }
 
     pub fn mark_stale(&mut self, lane: Lane) {
@@ -274,7 +275,7 @@ impl<R> Instance<R> {
 
     /// The events that joined the lane at or before `revision`.
     pub fn joined(&self, lane: Lane, revision: u64) -> impl Iterator<Item = &Entry<R>> {
-        self.entries.values().filter(move |entry| {
+        self.entries.values().map(Box::as_ref).filter(move |entry| {
             entry.lane() == lane && matches!(entry.state, State::Running(at) if at <= revision)
         })
     }

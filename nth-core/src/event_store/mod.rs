@@ -6,14 +6,16 @@
 mod command;
 mod inputs;
 mod instance;
+mod instances;
 mod outcomes;
 mod schedule;
 
 pub use command::{Command, Lane, Now};
 
 use crate::{Policy, Statistics};
-use instance::{Instance, State};
-use std::{collections::BTreeMap, time::Duration};
+use instance::State;
+use instances::Instances;
+use std::time::Duration;
 
 /// A finished or ended event is remembered for this long after it was last seen.
 pub const RETENTION: Duration = Duration::from_secs(3600);
@@ -31,7 +33,9 @@ pub struct Full;
 #[derive(Debug)]
 pub struct EventStore<R> {
     policy: Policy,
-    instances: BTreeMap<String, Instance<R>>,
+    instances: Instances<R>,
+    /// The clocks when every instance was last visited. Alarms hold while the two keep in step.
+    clocks: Option<Now>,
     commands: Vec<Command<R>>,
     capacity: usize,
     /// Never below the true count; exact after each poll.
@@ -50,7 +54,8 @@ impl<R: Clone> EventStore<R> {
     pub fn new(policy: Policy, seed: u64) -> Self {
         Self {
             policy,
-            instances: BTreeMap::new(),
+            instances: Instances::new(),
+            clocks: None,
             commands: Vec::new(),
             capacity: CAPACITY,
             size: 0,
@@ -77,17 +82,20 @@ impl<R: Clone> EventStore<R> {
     /// While set, no work at all without a deadline starts.
     pub fn set_recovering(&mut self, recovering: bool) {
         self.recovering = recovering;
+        self.instances.touch_all();
     }
 
     /// While set, nothing is saved, and no work starts except with a deadline and after `until`.
     pub(crate) fn set_loading(&mut self, until: Option<Duration>) {
         self.loading = until;
         self.has_journal |= until.is_some();
+        self.instances.touch_all();
     }
 
     /// From now on, only work with a deadline starts.
     pub fn stop(&mut self) {
         self.stopping = true;
+        self.instances.touch_all();
     }
 
     /// Whether no event that marks this instance's node stands.
@@ -99,13 +107,13 @@ impl<R: Clone> EventStore<R> {
 
     /// Whether work with a deadline has failed and waits for its next attempt.
     pub fn has_urgent_retry(&self) -> bool {
-        self.instances.values().any(Instance::has_urgent_retry)
+        self.instances.iter().any(|(_, it)| it.has_urgent_retry())
     }
 
     /// Counts the events at each stage.
     pub fn statistics(&self) -> Statistics {
         let mut counts = Statistics::default();
-        for instance in self.instances.values() {
+        for (_, instance) in self.instances.iter() {
             counts.ignored += instance.refused();
             for entry in instance.entries.values() {
                 match entry.state {

@@ -4,15 +4,18 @@ use super::{
     EventStore, RETENTION,
     command::{Command, Lane, Now},
     instance::{Ending, Entry, Instance, Running, State, Write},
+    instances::{Findings, Instances},
 };
 use crate::{Action, Kind, Policy, Progress, Undo};
 use jiff::Timestamp;
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 /// How long a saved cancellation is remembered: the longest that SQS keeps a message.
 const CANCELLED_FOR: Duration = Duration::from_secs(14 * 24 * 3600);
 /// The least time that a drain is given before its hook ends: as much as a spot notice gives.
 const SHORTEST_NOTICE: Duration = Duration::from_secs(120);
+/// The two clocks are not read at the same moment, so a smaller jump is taken for none.
+const CLOCK_JUMP: Duration = Duration::from_millis(50);
 
 /// The earliest steady time, after now, at which something changes by itself.
 struct Alarm {
@@ -30,7 +33,7 @@ impl Alarm {
     }
 }
 
-/// What one pass over the instances works with.
+/// What one poll works with. The alarm is that of the instance that is being visited.
 struct Pass<'a, R> {
     policy: &'a Policy,
     commands: &'a mut Vec<Command<R>>,
@@ -45,6 +48,10 @@ impl<R: Clone> EventStore<R> {
     /// Starts what is due. Returns the commands to carry out, in order, and how long
     /// the owner may wait for an input before it polls again.
     pub fn poll(&mut self, now: Now) -> (Vec<Command<R>>, Option<Duration>) {
+        if (self.clocks).is_none_or(|earlier| now.jump_since(earlier) > CLOCK_JUMP) {
+            self.clocks = Some(now);
+            self.instances.touch_all();
+        }
         let mut pass = Pass {
             policy: &self.policy,
             commands: &mut self.commands,
@@ -57,47 +64,72 @@ impl<R: Clone> EventStore<R> {
             loading: self.loading,
             has_journal: self.has_journal,
         };
+        let instances = &mut self.instances;
         let mut in_line = Vec::new();
-        let mut workers_busy = 0;
-        for (instance_id, instance) in &mut self.instances {
-            pass.expire(instance);
-            pass.heed_hooks(instance);
-            pass.advance(instance_id, instance, Lane::Launch);
-            let waiting_since = pass.advance(instance_id, instance, Lane::Interruption);
-            workers_busy += usize::from(pass.holds_a_worker(instance));
-            match waiting_since {
-                Some(since) => in_line.push((since, instance_id, instance)),
-                None => pass.write(instance_id, instance),
-            }
+        for id in instances.take_due(now.steady) {
+            pass.visit(instances, &id, |pass, instance, findings| {
+                pass.review(&id, instance, findings);
+                in_line.extend(findings.place.map(|_| id.clone()));
+            });
         }
-        let mut free = if self.held_back {
+        let free = if self.held_back {
             0
         } else {
-            self.policy.workers.max(1).saturating_sub(workers_busy)
+            (self.policy.workers.max(1)).saturating_sub(instances.workers_busy())
         };
-        in_line.sort_by_key(|(since, _, instance)| (!instance.is_half_done(), *since));
-        for (_, instance_id, instance) in in_line {
-            if free > 0 {
-                free -= 1;
-                pass.join(instance_id, instance, Lane::Interruption);
-                pass.holds_a_worker(instance);
-            } else {
-                pass.cordon_while_waiting(instance);
-            }
-            pass.write(instance_id, instance);
+        for _ in 0..free {
+            let Some(id) = instances.first_in_line() else {
+                break;
+            };
+            pass.visit(instances, &id, |pass, instance, findings| {
+                pass.join(&id, instance, Lane::Interruption);
+                findings.place = None;
+                findings.holds_a_worker = pass.holds_a_worker(instance);
+                pass.write(&id, instance);
+            });
         }
-        let wait = pass.alarm.earliest.map(|earliest| earliest - now.steady);
-        self.instances.retain(|_, instance| !instance.is_empty());
-        self.size = self
-            .instances
-            .values()
-            .map(|instance| instance.entries.len() + instance.refused())
-            .sum();
+        for id in in_line {
+            pass.visit(instances, &id, |pass, instance, findings| {
+                if findings.place.is_some() {
+                    pass.cordon_while_waiting(instance);
+                    pass.write(&id, instance);
+                }
+            });
+        }
+        self.size = instances.events();
+        let wait = instances.next_alarm().map(|time| time - now.steady);
         (std::mem::take(&mut self.commands), wait)
     }
 }
 
 impl<R> Pass<'_, R> {
+    fn visit(
+        &mut self,
+        instances: &mut Instances<R>,
+        id: &Arc<str>,
+        visitor: impl FnOnce(&mut Self, &mut Instance<R>, &mut Findings),
+    ) {
+        instances.visit(id, |instance, findings| {
+            self.alarm.earliest = findings.alarm;
+            visitor(self, instance, findings);
+            findings.alarm = self.alarm.earliest;
+        });
+    }
+
+    /// Does all that needs no free worker, and works out the findings anew.
+    fn review(&mut self, instance_id: &str, instance: &mut Instance<R>, findings: &mut Findings) {
+        self.alarm.earliest = None;
+        self.expire(instance);
+        self.heed_hooks(instance);
+        self.advance(instance_id, instance, Lane::Launch);
+        let waiting_since = self.advance(instance_id, instance, Lane::Interruption);
+        findings.holds_a_worker = self.holds_a_worker(instance);
+        findings.place = waiting_since.map(|since| (!instance.is_half_done(), since));
+        if waiting_since.is_none() {
+            self.write(instance_id, instance);
+        }
+    }
+
     /// Ends the events that time or a launch has overtaken, and forgets what is old.
     fn expire(&mut self, instance: &mut Instance<R>) {
         let events = || instance.entries.values().map(|entry| &entry.event);

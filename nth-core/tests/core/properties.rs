@@ -177,6 +177,10 @@ impl World {
         for command in self.store.poll(at(self.second)).0 {
             self.check(command);
         }
+        // Setting this makes the next poll visit every instance, which must find nothing more.
+        self.store.set_recovering(false);
+        let missed = self.store.poll(at(self.second)).0;
+        assert!(missed.is_empty(), "a poll missed {missed:?}");
         assert!(
             self.store.statistics().total() <= self.capacity,
             "the store outgrew its bound"
