@@ -90,8 +90,7 @@ impl AwsReceipt {
         let heartbeats = self.heartbeats();
         let expiry = Box::pin(aws.0.hooks.expiry(event, &heartbeats));
         let expires = timeout(EXPIRY_PATIENCE, expiry).await.ok().flatten();
-        sink.raise_with(ending(event, expires), Arc::new(self))
-            .await;
+        Box::pin(sink.raise_with(ending(event, expires), Arc::new(self))).await;
         let update = async {
             if event.hook.is_some() {
                 Box::pin(follow_expiry(aws, event, expires, heartbeats, sink)).await;

@@ -54,7 +54,8 @@ pub struct QueueFlags {
     #[arg(long, value_name = "URL", value_parser = values::endpoint)]
     pub aws_endpoint: Option<String>,
     /// How long a received message is hidden, from 1 to 119 whole seconds. It is extended while
-    /// the work runs, so this is how soon a message comes back after a crash.
+    /// the work runs, so this is how soon a message comes back after a crash. With over 100
+    /// messages in hand, those whose drain is saved are hidden for longer.
     #[arg(long, default_value = "20", value_parser = values::visibility_timeout)]
     pub sqs_msg_visibility_timeout_sec: Duration,
     /// Delete a message whose instance has no node in this cluster, and complete its lifecycle

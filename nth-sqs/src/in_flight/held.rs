@@ -1,6 +1,7 @@
 //! Ties a message's fate to the events that it carries.
 
 use super::messages::{InFlight, OnBacklog};
+use nth_core::InterruptionEvent;
 use std::{
     sync::{
         Arc,
@@ -82,6 +83,14 @@ impl MessagePart {
             hold: hold.clone(),
             finished: AtomicBool::new(false),
         })
+    }
+
+    /// Names the event that the message waits for, unless it waits for others too.
+    pub fn carries(&self, event: &InterruptionEvent) {
+        if self.hold.unfinished.load(Ordering::Acquire) == 1 {
+            let key = (event.instance_id.clone(), event.id.clone());
+            self.hold.in_flight.set_event(&self.hold.message_id, key);
+        }
     }
 
     /// For a long wait: the message stays on its FIFO queue, yet lets later ones pass.

@@ -1,5 +1,6 @@
 //! Extends, deletes and gives back messages, in batches.
 
+use super::crowd::{self, EventKey};
 use crate::{Aws, Error, allowance::Allowance, backoff, lock};
 use aws_sdk_sqs::types::{
     BatchResultErrorEntry, ChangeMessageVisibilityBatchRequestEntry, DeleteMessageBatchRequestEntry,
@@ -29,6 +30,8 @@ const YIELD_INTERVAL: Duration = Duration::from_secs(2);
 /// With more in hand, a message that is given up is forgotten, or a flood of them would stop the
 /// reading. It is otherwise remembered, to be made visible at shutdown.
 const MOST_WITH_RELEASED: usize = 5000;
+/// While many messages are in hand, a finished one waits this long for others to share its call.
+const DELETE_PATIENCE: Duration = Duration::from_secs(1);
 const WARNINGS_A_MINUTE: u32 = 20;
 
 pub(crate) struct InFlight {
@@ -52,6 +55,8 @@ struct Slot {
     state: State,
     received: Instant,
     hidden_until: Instant,
+    /// Its event, if it has only one.
+    event: Option<EventKey>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -172,9 +177,16 @@ impl InFlight {
                 state: State::Held,
                 received: Instant::now(),
                 hidden_until,
+                event: None,
             },
         );
         Some(serial)
+    }
+
+    pub(super) fn set_event(&self, id: &str, event: EventKey) {
+        if let Some(slot) = lock(&self.slots).get_mut(id) {
+            slot.event = Some(event);
+        }
     }
 
     pub(super) fn start_yielding(&self, id: &str, on_backlog: OnBacklog) {
@@ -228,6 +240,10 @@ impl InFlight {
                 if self.delete_finished().await {
                     backoff.reset();
                     self.to_delete.notified().await;
+                    // On a FIFO queue, the wait would keep back the message's whole group.
+                    if self.len() > BATCH && !self.is_fifo() {
+                        sleep(DELETE_PATIENCE.min(self.visibility() / 8)).await;
+                    }
                 } else {
                     sleep(backoff.next_delay()).await;
                 }
@@ -312,15 +328,34 @@ impl InFlight {
         lock(&self.slots)
             .retain(|_, slot| slot.state != State::Released || slot.hidden_until > began);
         let soon = began + self.visibility() * 5 / 8;
-        let due = self.select(|slot| slot.state == State::Held && slot.hidden_until < soon);
-        let replies = self.set_visibility(&due, self.visibility_seconds()).await;
+        let is_due = |slot: &Slot| slot.state == State::Held && slot.hidden_until < soon;
+        let (mut due, mut saved) = (self.select(is_due), Vec::new());
+        let held = (lock(&self.slots).values())
+            .filter(|slot| slot.state == State::Held)
+            .count();
+        let longer = crowd::extension(self.visibility(), held).filter(|_| !due.is_empty());
+        if longer.is_some() {
+            let drains = crowd::saved_drains(&self.aws.0.health.snapshots());
+            let slots = lock(&self.slots);
+            (saved, due) = due.into_iter().partition(|(id, _)| {
+                let event = slots.get(id).and_then(|slot| slot.event.as_ref());
+                event.is_some_and(|event| drains.contains(event))
+            });
+        }
+        self.extend(&due, self.visibility()).await;
+        self.extend(&saved, longer.unwrap_or_default()).await;
+    }
+
+    async fn extend(&self, due: &[Entry], by: Duration) {
+        let began = Instant::now();
+        let replies = self.set_visibility(due, by.as_secs() as i32).await;
         let mut slots = lock(&self.slots);
         for ((id, handle), reply) in due.iter().zip(replies) {
             match (
                 slots.get_mut(id).filter(|slot| slot.handle == *handle),
                 reply,
             ) {
-                (Some(slot), Reply::Done) => slot.hidden_until = began + self.visibility(),
+                (Some(slot), Reply::Done) => slot.hidden_until = began + by,
                 (Some(slot), Reply::Rejected) if slot.state == State::Held => {
                     slot.state = State::Lapsed
                 }

@@ -1,5 +1,6 @@
 //! Messages that were received and not yet deleted.
 
+mod crowd;
 mod held;
 mod messages;
 

@@ -167,7 +167,8 @@ impl Dispatcher {
         let settings = &self.aws.0.settings;
         // Heartbeats, should EC2 be slow to answer.
         let hook = self.aws.0.hooks.hold(&notice.event);
-        let decision = self.screen(notice, part).await;
+        // This future lasts as long as the drain, so its short steps are boxed.
+        let decision = Box::pin(self.screen(notice, part)).await;
         drop(hook);
         let event = &notice.event;
         let may_release = match decision {
@@ -179,23 +180,24 @@ impl Dispatcher {
             }
             Decision::NoWork(reason) => {
                 self.log_skipped(event, reason);
-                return self.release(event, part).await;
+                return Box::pin(self.release(event, part)).await;
             }
         };
-        if self.is_part_of_a_flood(event, part).await {
+        if Box::pin(self.is_part_of_a_flood(event, part)).await {
             self.log_skipped(event, "the cluster has no node for this instance");
             return match may_release {
-                true => self.release(event, part).await,
+                true => Box::pin(self.release(event, part)).await,
                 false => Delivery::Returned,
             };
         }
         if settings.dry_run {
             let heartbeats = Heartbeats::default();
-            let expiry = self.aws.0.hooks.expiry(event, &heartbeats);
+            let expiry = Box::pin(self.aws.0.hooks.expiry(event, &heartbeats));
             let expires = timeout(LOOK_UP_PATIENCE, expiry).await;
-            self.sink.raise(ending(event, expires.ok().flatten())).await;
+            Box::pin(self.sink.raise(ending(event, expires.ok().flatten()))).await;
             return Delivery::Settled;
         }
+        part.carries(event);
         let receipt = AwsReceipt::new(&self.aws, event, Some(part.clone()), may_release);
         Box::pin(receipt.raise(&self.aws, event, &self.sink)).await
     }

@@ -10,7 +10,7 @@ use nth_tests::wait;
 use serde_json::Value;
 
 use super::scene::{QueueScene, Setup};
-use super::worker::workers;
+use super::worker::{Worker, workers};
 use crate::scene::{lingering, start};
 
 const EXTEND: &str = "sqs:ChangeMessageVisibility";
@@ -61,6 +61,32 @@ async fn a_long_drain_is_delivered_once_and_its_hooks_get_heartbeats() -> Result
         changes.dedup();
         assert_eq!(changes, [Duration::from_secs(8)]);
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn in_a_crowd_only_the_messages_of_saved_drains_are_hidden_for_longer() -> Result<()> {
+    let scene = QueueScene::with("q-crowd", Setup::full()).await?;
+    let [running, waiting] = workers(&scene, ["running", "waiting"]).await?;
+    let others =
+        (0..100).map(|number| Worker::join(&scene, scene.add_instance(&format!("n{number}"))));
+    let others = futures::future::try_join_all(others).await?;
+    running.block().await?;
+    let env = [("SQS_MSG_VISIBILITY_TIMEOUT_SEC", "4"), ("WORKERS", "1")];
+    let _processor = scene.processor(&env).await?;
+
+    let (_, saved) = scene.aws.scale_in(&running.id);
+    running.wait_until_blocked().await?;
+    let (_, unsaved) = scene.aws.scale_in(&waiting.id);
+    for worker in &others {
+        scene.aws.scale_in(&worker.id);
+    }
+    let changes = |message| scene.aws.message(message).visibility_changes;
+    wait::until("a longer extension", async || {
+        Ok(changes(saved).contains(&Duration::from_secs(8)) && changes(unsaved).len() > 2)
+    })
+    .await?;
+    assert!(changes(unsaved).iter().all(|it| it.as_secs() == 4));
     Ok(())
 }
 
