@@ -76,9 +76,11 @@ impl NodeHandler {
     }
 
     async fn find(&self, event: &InterruptionEvent) -> Result<Option<Arc<Node>>, Error> {
-        self.nodes
-            .find(&event.instance_id, &event.instance.local_hostname)
-            .await
+        Box::pin(
+            self.nodes
+                .find(&event.instance_id, &event.instance.local_hostname),
+        )
+        .await
     }
 
     /// For a drain: the Node that its event was recorded on, which may since have been deleted.
@@ -101,7 +103,8 @@ impl NodeHandler {
         Ok(outcome)
     }
 
-    /// Each stage either goes on to the next, or ends the drain with an outcome.
+    /// Each stage either goes on to the next, or ends the drain with an outcome. A storm keeps a
+    /// thousand drains in `evict`, so all else is boxed, and takes no room meanwhile.
     async fn run_stages(&self, node: &Arc<MarkedNode>, job: &mut Job) -> Result<Outcome, Error> {
         let mut drain = Drain::new(self.drainer.clone(), node.clone(), &job.work());
         for slot in &self.stages.0 {
@@ -119,23 +122,24 @@ impl NodeHandler {
             let ended = match slot {
                 Slot::Mark => self.mark(node, &job.work(), job).await?,
                 Slot::Room => {
-                    drain.ask_for_room(self.stages.delay_evictions(), job).await;
+                    Box::pin(drain.ask_for_room(self.stages.delay_evictions(), job)).await;
                     None
                 }
                 Slot::Evict => drain.evict(job).await?,
-                Slot::Volumes => drain.await_volumes(job).await.map(|()| None)?,
+                Slot::Volumes => Box::pin(drain.await_volumes(job)).await.map(|()| None)?,
                 Slot::LoadBalancers => {
-                    drain.await_load_balancers(job).await;
+                    Box::pin(drain.await_load_balancers(job)).await;
                     None
                 }
                 Slot::LastLook => {
-                    node.await_late_marks(&job.work()).await;
-                    drain.look_again(job).await?
+                    Box::pin(node.await_late_marks(&job.work())).await;
+                    Box::pin(drain.look_again(job)).await?
                 }
-                Slot::OutOfService => node.take_out_of_service(job).await.map(|()| None)?,
+                Slot::OutOfService => Box::pin(node.take_out_of_service(job))
+                    .await
+                    .map(|()| None)?,
                 Slot::Custom(stage) => {
-                    self.run_custom(&**stage, node, !drain.has_evicted(), job)
-                        .await?;
+                    Box::pin(self.run_custom(&**stage, node, !drain.has_evicted(), job)).await?;
                     None
                 }
             };
@@ -159,13 +163,13 @@ impl NodeHandler {
         let Some(event) = work.event().filter(|_| work.action >= Action::Taint) else {
             return Ok(None);
         };
-        if !node.mark(work, job).await? && !node.was_marked() {
+        if !Box::pin(node.mark(work, job)).await? && !node.was_marked() {
             if node.had_record {
-                node.await_registration(work, job).await?;
+                Box::pin(node.await_registration(work, job)).await?;
             }
             if !node.was_marked() {
                 // The copy may have been of a Node that was since registered anew.
-                self.nodes.confirm_absent(event).await?;
+                Box::pin(self.nodes.confirm_absent(event)).await?;
                 return Ok(Some(if node.had_record {
                     Outcome::NodeLost
                 } else {
@@ -316,7 +320,7 @@ impl Handler for NodeHandler {
                 job.report(Step::NodeFound(node.node().info()));
             }
             if self.deletes_node(&work) {
-                match self.delete_node(&node, &mut job).await? {
+                match Box::pin(self.delete_node(&node, &mut job)).await? {
                     Some(outcome) => return Ok(outcome),
                     None => continue,
                 }
@@ -326,7 +330,7 @@ impl Handler for NodeHandler {
                 tokio::select! {
                     biased;
                     () = job.changed() => continue,
-                    outcome = self.prepare(&node, &work, &view) => return Ok(outcome?),
+                    outcome = Box::pin(self.prepare(&node, &work, &view)) => return Ok(outcome?),
                 }
             }
             if work.action == Action::Drain && !is_drained {
@@ -350,7 +354,7 @@ impl Handler for NodeHandler {
                 return Ok(outcome);
             }
             if (Action::Taint..Action::Drain).contains(&work.action) {
-                self.drainer.leave_pods(&node.node(), &job).await;
+                Box::pin(self.drainer.leave_pods(&node.node(), &job)).await;
             }
             return Ok(Outcome::Done);
         }

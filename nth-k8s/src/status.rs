@@ -231,7 +231,7 @@ impl Reader<'_> {
         let mut budget = None;
         let (state, reason) = match (fixed_fate(pod, self.settings, true, false), stuck, refusal) {
             (Some(Fate::Stays(reason)), ..) => (PodState::Stays, Some(reason.to_owned())),
-            (_, Some((_, reason)), _) => (PodState::Stuck, Some(reason)),
+            (_, Some((_, reason)), _) => (PodState::Stuck, Some(reason.into())),
             (Some(Fate::Leaving), ..) => (PodState::Leaving, None),
             _ if !is_draining => (PodState::Present, None),
             (Some(Fate::Protected(reason)), ..) => {

@@ -13,19 +13,22 @@ use nth_sqs::{
 };
 use std::{process::ExitCode, sync::Arc};
 
-/// The work is mostly waiting. A thread for each core of a large node would only cost memory.
-const WORKER_THREADS: usize = 2;
-
 /// Runs the queue processor with this process's flags and variables. It installs the log and the
 /// signal handlers, so call it once, from your own `main`.
 pub fn main() -> ExitCode {
-    main_with(Stages::default())
+    // The work is mostly waiting, and passing it between threads costs more than doing it.
+    main_on(1, Stages::default())
 }
 
 /// As [`main`], with stages of your own in every drain.
 pub fn main_with(stages: Stages) -> ExitCode {
+    // The second thread goes on if a stage blocks the first.
+    main_on(2, stages)
+}
+
+fn main_on(threads: usize, stages: Stages) -> ExitCode {
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    runtime.worker_threads(WORKER_THREADS);
+    runtime.worker_threads(threads);
     nth_ops::main(Mode::Queue, runtime, async |parsed| {
         run(parsed, stages).await
     })

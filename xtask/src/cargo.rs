@@ -1,10 +1,15 @@
 //! Runs cargo on the workspace.
 
 use std::env;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::Result;
+
+/// The names under which `nth-bundle` ships.
+const BUNDLED: [&str; 3] = ["nth-agent", "nth-eviction-guard", "nth-queue-processor"];
+const ENTRY_POINT: &str = "node-termination-handler";
 
 #[derive(Clone, Copy)]
 pub enum Profile {
@@ -60,6 +65,46 @@ pub fn build(profile: Profile, binaries: &[&str]) -> Result<PathBuf> {
     }
     run(&mut build)?;
     Ok(target_folder()?.join(folder))
+}
+
+/// Builds the demo and the one program that it runs. Returns their folder.
+pub fn build_demo(product: &str) -> Result<PathBuf> {
+    // Not `--workspace`, which would add every feature that any other package asks for.
+    let mut build = command();
+    build.args(["build", "--no-default-features"]);
+    build.args(["--package", "nth-tests", "--bin", "nth-demo"]);
+    // Saving the compiler's state takes time, and only pays after an edit.
+    build.env("CARGO_INCREMENTAL", "0");
+    run(build.args(["--package", product, "--bin", product]))?;
+    Ok(target_folder()?.join("debug"))
+}
+
+/// Builds the programs that ship. Returns their folder.
+pub fn build_shipped() -> Result<PathBuf> {
+    // Not `--workspace`, which would add the features that the testbed asks for.
+    let mut build = command();
+    build.args(["build", "--profile", "ship", "--locked"]);
+    run(build.args(["--package", "nth-bundle", "--package", "nth-entrypoint"]))?;
+    name_programs(&target_folder()?.join("ship"))
+}
+
+/// Builds the same files in the development profile. Returns their folder.
+pub fn build_as_shipped() -> Result<PathBuf> {
+    name_programs(&build(Profile::Dev, &["nth-bundle", ENTRY_POINT])?)
+}
+
+/// Links the built files into a folder of their own, under the names that they ship with.
+fn name_programs(built: &Path) -> Result<PathBuf> {
+    let folder = built.join("programs");
+    if folder.exists() {
+        fs::remove_dir_all(&folder)?;
+    }
+    fs::create_dir(&folder)?;
+    fs::hard_link(built.join(ENTRY_POINT), folder.join(ENTRY_POINT))?;
+    for name in BUNDLED {
+        fs::hard_link(built.join("nth-bundle"), folder.join(name))?;
+    }
+    Ok(folder)
 }
 
 pub fn target_folder() -> Result<PathBuf> {

@@ -5,13 +5,6 @@ use std::process::{Command, Stdio};
 use crate::cargo::{self, Profile};
 use crate::{Result, replace_this_process};
 
-const SHIPPED: [&str; 4] = [
-    "nth-agent",
-    "nth-entrypoint",
-    "nth-eviction-guard",
-    "nth-queue-processor",
-];
-
 pub fn run(args: &[&str]) -> Result {
     let folder = cargo::build(Profile::Dev, &["nth-dist"])?;
     let mut pack = Command::new(folder.join("nth-dist"));
@@ -32,14 +25,7 @@ pub fn run(args: &[&str]) -> Result {
             .arg(String::from_utf8(helm.stdout)?.trim_end());
     }
     if !is_help && !has("--binaries") {
-        // Not `--workspace`, which would add the features that the testbed asks for.
-        let mut build = cargo::command();
-        build.args(["build", "--release", "--locked"]);
-        for package in SHIPPED {
-            build.args(["--package", package]);
-        }
-        cargo::run(&mut build)?;
-        pack.arg("--binaries").arg(folder.with_file_name("release"));
+        pack.arg("--binaries").arg(cargo::build_shipped()?);
     }
     replace_this_process(pack.args(args))
 }

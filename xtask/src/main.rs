@@ -5,6 +5,7 @@ mod compat;
 mod dist;
 mod docs;
 mod fuzz;
+mod order;
 
 use std::env;
 use std::os::unix::process::CommandExt;
@@ -24,7 +25,7 @@ Usage: cargo xtask COMMAND
   test [FILTER]   Run every test, or those whose name contains FILTER
   test-moto       Run the queue tests that use moto in place of our emulator (needs python3)
   test-nodes      Reclaim real nodes under HTTP load (needs containerd and more: docs/testing.md)
-  bench [ARGS]    Measure a release build (`bench --help` lists the arguments)
+  bench [ARGS]    Measure the programs that ship (`bench --help` lists the arguments)
   bench requests  Count failed requests on real nodes (`bench requests --help` lists the arguments)
   bench full-cluster
                   The same on a full cluster, behind a load balancer
@@ -33,12 +34,15 @@ Usage: cargo xtask COMMAND
   simulate [ARGS] Run the engine on virtual time with faults (--seeds N, or --replay SEED)
   simulate moves  Run the drain planner against a model of a cluster, with the same arguments
   dist [ARGS]     Build the archive, the image, the chart and the manifests (`dist --help` lists the arguments)
+  order           List the functions that run, for the linker to put together (needs valgrind)
   compat          Check the libraries against release af47980 (needs that commit)
   tool NAME ...   Run a pinned program, such as actionlint or cargo-deny
   docs [--check]  Write docs/configuration.md, or fail if it is out of date";
 
 /// End-to-end tests mostly wait, so more of them run at once than there may be cores.
 const TEST_THREADS: &str = "6";
+/// The program that starts real nodes, and those that it runs.
+const NODE_DRIVERS: [&str; 3] = ["nth-nodes", "nth-sample-app", "nth-dist"];
 
 fn main() -> ExitCode {
     let args: Vec<String> = env::args().skip(1).collect();
@@ -47,16 +51,15 @@ fn main() -> ExitCode {
         ["demo", args @ ..] => demo(args),
         ["test", args @ ..] => test(args),
         ["test-moto"] => test(&["--test", "e2e", "queue::moto::", "--", "--ignored"]),
-        ["test-nodes", args @ ..] => nodes(Profile::Dev, "test", args),
-        ["bench", task @ ("requests" | "full-cluster"), args @ ..] => {
-            nodes(Profile::Release, task, args)
-        }
-        ["bench", args @ ..] => bench(args),
+        ["test-nodes", args @ ..] => test_nodes(args),
+        ["bench", "requests" | "full-cluster", ..] => bench(&NODE_DRIVERS, &args[1..]),
+        ["bench", args @ ..] => bench(&["nth-bench"], args),
         ["fuzz", args @ ..] => fuzz::run(args),
         ["chaos", args @ ..] => chaos(args),
         ["simulate", "moves", args @ ..] => simulate_moves(args),
         ["simulate", args @ ..] => simulate(args),
         ["dist", args @ ..] => dist::run(args),
+        ["order"] => order::run(),
         ["compat"] => compat::run(),
         ["tool", args @ ..] => tool(args),
         ["docs"] => docs::write(),
@@ -86,7 +89,7 @@ fn demo(args: &[&str]) -> Result {
         "nth-agent"
     };
     eprintln!("Building {product} and the demo. The first build takes a few minutes.");
-    let folder = cargo::build(Profile::Dev, &[product, "nth-demo"])?;
+    let folder = cargo::build_demo(product)?;
     replace_this_process(Command::new(folder.join("nth-demo")).args(args))
 }
 
@@ -105,31 +108,25 @@ fn test(args: &[&str]) -> Result {
     )
 }
 
-fn bench(args: &[&str]) -> Result {
-    let folder = cargo::build(
-        Profile::Release,
-        &[
-            "nth-agent",
-            "nth-eviction-guard",
-            "nth-queue-processor",
-            "nth-bench",
-        ],
-    )?;
-    replace_this_process(Command::new(folder.join("nth-bench")).args(args))
+/// Runs a benchmark's driver on the programs that ship, or on those in `NTH_BIN_DIR`.
+fn bench(drivers: &[&str], args: &[&str]) -> Result {
+    let mut command = Command::new(cargo::build(Profile::Release, drivers)?.join(drivers[0]));
+    if !has_own_binaries() && !args.iter().any(|arg| matches!(*arg, "-h" | "--help")) {
+        command.env("NTH_BIN_DIR", cargo::build_shipped()?);
+    }
+    replace_this_process(command.args(args))
 }
 
-fn nodes(profile: Profile, task: &str, args: &[&str]) -> Result {
-    let mut binaries = vec!["nth-nodes", "nth-sample-app", "nth-dist"];
-    if env::var_os("NTH_BIN_DIR").is_none_or(|folder| folder.is_empty()) {
-        binaries.extend([
-            "node-termination-handler",
-            "nth-agent",
-            "nth-eviction-guard",
-            "nth-queue-processor",
-        ]);
+fn test_nodes(args: &[&str]) -> Result {
+    let mut command = Command::new(cargo::build(Profile::Dev, &NODE_DRIVERS)?.join("nth-nodes"));
+    if !has_own_binaries() {
+        command.env("NTH_BIN_DIR", cargo::build_as_shipped()?);
     }
-    let folder = cargo::build(profile, &binaries)?;
-    replace_this_process(Command::new(folder.join("nth-nodes")).arg(task).args(args))
+    replace_this_process(command.arg("test").args(args))
+}
+
+fn has_own_binaries() -> bool {
+    env::var_os("NTH_BIN_DIR").is_some_and(|folder| !folder.is_empty())
 }
 
 fn chaos(args: &[&str]) -> Result {

@@ -35,7 +35,7 @@ spec:
         {{ if .Values.rbac.notifyPods }}!variables.isGuard{{ else }}false{{ end }} &&
         'aws-node-termination-handler/notify' in oldObject.metadata.?annotations.orValue({}) ?
           ['aws-node-termination-handler/deadline', 'aws-node-termination-handler/reason'] : []
-    # What keeps Argo CD from pruning a released pod.
+    # What keeps Argo CD from pruning an outgoing pod.
     - name: shield
       expression: >-
         {'argocd.argoproj.io/sync-options': 'Prune=false', 'argocd.argoproj.io/compare-options': 'IgnoreExtraneous'}
@@ -139,7 +139,7 @@ spec:
           (variables.isDisruption ||
             variables.conditions.filter(c, !(c.type in variables.withdrawn)) ==
               variables.oldConditions.filter(c, !(c.type in variables.withdrawn))))
-    - message: nth may only take a released pod out of service, or undo that
+    - message: nth may only take an outgoing pod out of service, or undo that
       reason: Forbidden
       expression: >-
         !variables.isStatus || variables.isDisruption || (

@@ -132,13 +132,24 @@ impl Cluster {
         self.0.health.failed(error);
     }
 
+    /// Whether a long line of requests waits, as in a storm.
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.0.limiter.is_crowded()
+    }
+
+    /// Waits for as long as a request would, and sends none.
+    pub(crate) fn wait_for_turn(&self, priority: Priority) -> impl Future<Output = ()> + use<> {
+        let limiter = self.0.limiter.clone();
+        async move { drop(limiter.acquire(priority).await) }
+    }
+
     pub(crate) async fn send(&self, call: &Call, priority: Priority) -> Result<Bytes, Error> {
         let permit = self.0.limiter.acquire(priority).await;
         // Boxed only now, so that thousands of waiting calls stay small.
         Box::pin(self.send_in_turn(call, permit)).await
     }
 
-    /// As [`send`](Self::send), but builds the call only in its turn. A storm has 10,000 waiting.
+    /// As [`send`](Self::send), but builds the call only in its turn, so that waiting costs little.
     pub(crate) async fn send_built(
         &self,
         build: impl FnOnce() -> Call,

@@ -17,6 +17,9 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 const FAIR_SHARE: u64 = 8;
 const STARVING: Duration = Duration::from_secs(3);
 
+/// With so many waiting, a new request has seconds to wait.
+const CROWD: usize = 200;
+
 /// Earlier variants go first; within one, the earlier deadline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Priority {
@@ -135,6 +138,12 @@ impl Limiter {
         }
         self.dispatch();
         receiver.await.unwrap_or(Permit(None))
+    }
+
+    /// Never under a rate limit, where a turn that sends nothing would use up a request.
+    pub fn is_crowded(&self) -> bool {
+        let state = lock(&self.0);
+        state.rate.is_none() && state.waiting.len() >= CROWD
     }
 
     pub fn has_waiter_before(&self, priority: Priority) -> bool {

@@ -29,6 +29,9 @@ const RETRY_MISSING: Duration = Duration::from_secs(30);
 /// The server ends each watch after this, which bounds how long a dead connection can pass for a quiet one.
 const WATCH_SECONDS: u32 = 60;
 const WATCH_TIMEOUT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 10);
+/// In a storm, a watch that has caught up rests this long. Events cost less when read together.
+const STORM_PAUSE: Duration = Duration::from_millis(100);
+const CAUGHT_UP: Duration = Duration::from_millis(1);
 /// The pause after a 429.
 const SHED_PAUSE: Duration = Duration::from_secs(2);
 /// The store counts as in sync through so many of them, since its readers would list in its place.
@@ -144,11 +147,15 @@ async fn follow<T: Watchable>(
         let at_least = sleep(Duration::from_millis(500));
         let ends = Instant::now() + WATCH_TIMEOUT;
         lock(store).set_live(true);
+        let mut asked = Instant::now();
         while let Some(event) = timeout_at(ends, events.try_next())
             .await
             .map_err(|_| call.unreachable("the watch went silent"))?
             .map_err(|error| call.unreachable(error))?
         {
+            if asked.elapsed() >= CAUGHT_UP && cluster.is_crowded() {
+                sleep(STORM_PAUSE).await;
+            }
             let mut store = lock(store);
             store.heard = Instant::now();
             match event {
@@ -166,6 +173,7 @@ async fn follow<T: Watchable>(
                 WatchEvent::Error(status) => return Err(call.refused(*status)),
             }
             backoff.reset();
+            asked = Instant::now();
         }
         at_least.await;
     }

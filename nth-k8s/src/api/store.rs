@@ -116,7 +116,9 @@ impl<T: Watchable> Store<T> {
         };
         for group in item.groups() {
             let members = self.by_group.entry(group.clone()).or_default();
-            members.retain(|member| !Arc::ptr_eq(member, &item));
+            if let Some(index) = members.iter().position(|it| Arc::ptr_eq(it, &item)) {
+                members.remove(index);
+            }
             if members.is_empty() {
                 self.by_group.remove(group);
             }

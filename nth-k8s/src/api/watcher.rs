@@ -40,7 +40,7 @@ impl<T: Watchable> Watcher<T> {
         list: ListCall,
         priority: Priority,
     ) -> Self {
-        let state = State {
+        let state = Box::new(State {
             cluster: cluster.clone(),
             changes: reflector.changes(&group),
             reflector,
@@ -49,7 +49,7 @@ impl<T: Watchable> Watcher<T> {
             interval: None,
             first_priority: priority,
             last_listed: Vec::new(),
-        };
+        });
         Self(
             futures::stream::unfold(state, async |mut state| Some((state.next().await, state)))
                 .boxed(),
@@ -84,7 +84,7 @@ impl<T: Watchable> State<T> {
             return Ok(objects);
         }
         let mut objects = tokio::select! {
-            listed = self.cluster.list_cached::<T>(&self.list, priority) => listed?,
+            listed = Box::pin(self.cluster.list_cached::<T>(&self.list, priority)) => listed?,
             // In a storm the poll waits long for its turn, and the reflector may speak first.
             objects = next_change(&self.reflector, &self.group, &mut self.changes), if !trusted => return Ok(objects),
         };

@@ -141,12 +141,12 @@ impl Departures {
         }
     }
 
-    /// Brings the requests in line with the plan. `start` begins one.
+    /// Brings the requests in line with the plan. `start` begins one, unless it is too early.
     pub fn follow(
         &mut self,
         plan: Vec<PodDecision>,
         report: Report,
-        mut start: impl FnMut(&Arc<Pod>, Move) -> Started,
+        mut start: impl FnMut(&Arc<Pod>, Move) -> Option<Started>,
     ) {
         self.by_uid
             .values_mut()
@@ -185,11 +185,13 @@ impl Departures {
             {
                 departure.state = RequestState::Idle;
             }
-            if let (Fate::Now(what), RequestState::Idle) = (fate, &departure.state) {
+            if let (Fate::Now(what), RequestState::Idle) = (fate, &departure.state)
+                && let Some(started) = start(&pod, what)
+            {
                 departure.ran_when_asked = pod.phase == PodPhase::Running;
                 departure.state = RequestState::Asking {
                     what,
-                    started: start(&pod, what),
+                    started,
                     can_drop: false,
                     blocker: None,
                 };

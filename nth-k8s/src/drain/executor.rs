@@ -7,10 +7,11 @@ use super::{
     drainer::pods_found,
     draining,
     holdups::Holdups,
+    line::PlaceInLine,
     load_balancers::NodeTargets,
     overdue::{self, Overdue, until},
     planner::{DrainingNode, Fate, PodDecision, Situation, fixed_fate, needs_workload, plan},
-    request::{Request, RequestUpdate},
+    request::{News, Request},
     room::RoomRequests,
     surroundings::Surroundings,
     volumes,
@@ -21,12 +22,13 @@ use crate::{
     marks::{MarkedNode, Presence},
     model::{Node, Pod},
 };
+use futures::FutureExt;
 use jiff::Timestamp;
 use nth_core::{Action, Job, Outcome, PodExit, Step, Work};
 use std::{sync::Arc, time::Duration};
 use tokio::{
     sync::mpsc,
-    time::{Instant, sleep_until},
+    time::{Instant, sleep_until, timeout_at},
 };
 use tokio_util::task::AbortOnDropHandle;
 
@@ -34,6 +36,8 @@ use tokio_util::task::AbortOnDropHandle;
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// A node that was seen empty this recently needs no last look.
 const JUST_NOW: Duration = Duration::from_millis(100);
+/// Each pod that leaves changes about five times. In a storm, one plan serves all that comes in this time.
+const STORM_PAUSE: Duration = Duration::from_millis(250);
 
 /// One node's drain. Dropping it stops every request that is still being tried.
 pub(crate) struct Drain {
@@ -51,8 +55,9 @@ pub(crate) struct Drain {
     surroundings: Surroundings,
     /// An agent's look at other agents' drains, while it has a pod that takes turns with theirs.
     other_drains: Option<AbortOnDropHandle<()>>,
-    update_sender: mpsc::Sender<(Arc<str>, RequestUpdate)>,
-    news: mpsc::Receiver<(Arc<str>, RequestUpdate)>,
+    update_sender: mpsc::Sender<News>,
+    news: mpsc::Receiver<News>,
+    place: PlaceInLine,
     announced: bool,
     holdups: Holdups,
     /// Its pods have gone, but with the node and not before it.
@@ -60,8 +65,8 @@ pub(crate) struct Drain {
     plan_at: Option<Instant>,
     taint_check_at: Instant,
     overdue: Overdue,
-    room: Option<RoomRequests>,
-    targets: Option<NodeTargets>,
+    room: Option<Box<RoomRequests>>,
+    targets: Option<Box<NodeTargets>>,
 }
 
 impl Drain {
@@ -72,9 +77,9 @@ impl Drain {
             watcher: drainer.pods.on(&node.name, Priority::by(work.deadline)),
             overdue: Overdue::new(&drainer),
             surroundings: Surroundings::new(&drainer),
-            room: drainer.reservations.clone().map(RoomRequests::new),
+            room: (drainer.reservations.clone()).map(|shared| RoomRequests::new(shared).into()),
             targets: (drainer.load_balancers.get())
-                .map(|shared| NodeTargets::new(shared.clone(), target.clone(), work)),
+                .map(|shared| NodeTargets::new(shared.clone(), target.clone(), work).into()),
             drainer,
             node,
             cordoned: target.marked_at(work).unwrap_or_else(Timestamp::now),
@@ -87,6 +92,7 @@ impl Drain {
             other_drains: None,
             update_sender,
             news,
+            place: PlaceInLine::default(),
             announced: false,
             holdups: Holdups::default(),
             has_died: false,
@@ -120,18 +126,20 @@ impl Drain {
     }
 
     /// Evicts until no pod is left that should leave. Gives an outcome if the node dies first.
+    ///
+    /// A storm keeps a thousand of these futures, so what they rarely wait for is boxed.
     pub async fn evict(&mut self, job: &mut Job) -> Result<Option<Outcome>, Error> {
         let mut work = drain_work(job).await;
         self.node = self.target.node();
         self.cordoned = self.target.marked_at(&work).unwrap_or(self.cordoned);
         self.set_deadline(&work);
         if let Some(targets) = &mut self.targets {
-            targets.look_up(&work).await;
+            Box::pin(targets.look_up(&work)).await;
         }
         loop {
             // A newcomer may mean that the cordon is gone, or that another instance has the name.
             if std::mem::take(&mut self.arrivals.unchecked)
-                && self.target.check(&work, job, false).await? == Presence::Lost
+                && Box::pin(self.target.check(&work, job, false)).await? == Presence::Lost
             {
                 return Ok(Some(Outcome::NodeLost));
             }
@@ -141,8 +149,13 @@ impl Drain {
             self.departures.forget_old_refusals();
             if self.pods.is_some() && self.advance(job)? && self.confirm_empty(job).await? {
                 self.holdups.report(job);
-                self.has_died |=
-                    overdue::took_its_pods(&self.target, &self.departures, &work, job).await;
+                self.has_died |= Box::pin(overdue::took_its_pods(
+                    &self.target,
+                    &self.departures,
+                    &work,
+                    job,
+                ))
+                .await;
                 self.emptied = Some(Instant::now());
                 let has_died =
                     self.departures.has_stuck && self.target.node().ready_since.is_none();
@@ -164,13 +177,20 @@ impl Drain {
                     work = drain_work(job).await;
                     self.set_deadline(&work);
                 }
-                Some((uid, news)) = self.news.recv() => self.departures.hear(uid, news, &|step| job.report(step)),
+                Some(news) = self.news.recv() => {
+                    self.hear(news, job);
+                    self.gather_changes(job).await;
+                }
                 pods = self.watcher.next() => match pods {
-                    Ok(pods) => self.see(pods),
+                    Ok(pods) => {
+                        self.see(pods);
+                        self.gather_changes(job).await;
+                    }
                     // An outage must not end a drain under way, nor a restarting server's early refusals.
                     Err(error) if error.is_transient() || self.pods.is_some() => self.drainer.cluster.note_failure(&error),
                     Err(error) => return Err(error),
                 },
+                () = self.place.advanced() => {}
                 () = self.surroundings.changed() => {}
                 () = self.holdups.changed() => {}
                 () = news_of(&mut self.targets) => {}
@@ -178,12 +198,38 @@ impl Drain {
             }
             self.holdups.report_if_due(job);
             if self.overdue.check_at <= Instant::now()
-                && (self.overdue)
-                    .check(&self.drainer, &self.target, &self.departures, &work, job)
-                    .await
+                && Box::pin(self.overdue.check(
+                    &self.drainer,
+                    &self.target,
+                    &self.departures,
+                    &work,
+                    job,
+                ))
+                .await
             {
                 return Ok(Some(Outcome::NodeLost));
             }
+        }
+    }
+
+    fn hear(&mut self, news: News, job: &Job) {
+        let (uid, update) = *news;
+        self.departures.hear(uid, update, &|step| job.report(step));
+    }
+
+    /// In a storm, lets further changes come before the next plan.
+    async fn gather_changes(&mut self, job: &Job) {
+        if !self.announced || !self.drainer.cluster.is_crowded() {
+            return;
+        }
+        let until = Instant::now() + STORM_PAUSE;
+        while let Ok(Some(news)) = timeout_at(until, self.news.recv()).await {
+            self.hear(news, job);
+        }
+        match self.watcher.next().now_or_never() {
+            Some(Ok(pods)) => self.see(pods),
+            Some(Err(error)) => self.drainer.cluster.note_failure(&error),
+            None => {}
         }
     }
 
@@ -208,6 +254,7 @@ impl Drain {
     fn set_deadline(&mut self, work: &Work) {
         if std::mem::replace(&mut self.deadline, work.deadline) != work.deadline {
             self.departures.restart_refused();
+            self.place.give_up();
         }
         self.overdue.heed(work.deadline);
         let draining = DrainingNode {
@@ -243,12 +290,7 @@ impl Drain {
             return;
         }
         self.taint_check_at = Instant::now() + LONGEST_WAIT;
-        match self
-            .drainer
-            .nodes
-            .get(&self.node.name, Priority::Mark)
-            .await
-        {
+        match Box::pin(self.drainer.nodes.get(&self.node.name, Priority::Mark)).await {
             Ok(Some(node)) if node.is_same_machine(&self.node) => self.node = node,
             Ok(_) => {}
             Err(error) => self.drainer.cluster.note_failure(&error),
@@ -353,15 +395,10 @@ impl Drain {
         self.holdups.see_stuck(&plan, &self.target.node());
         self.departures
             .follow(plan, &|step| job.report(step), |pod, what| {
+                let (deadline, updates) = (self.deadline, &self.update_sender);
                 let workload = self.surroundings.workload_watch(pod);
-                Request::start(
-                    drainer,
-                    pod,
-                    what,
-                    workload,
-                    self.deadline,
-                    &self.update_sender,
-                )
+                (self.place.is_reached(&drainer.cluster, deadline))
+                    .then(|| Request::start(drainer, pod, what, workload, deadline, updates))
             });
         self.holdups.see(drainer, &self.departures, &workloads);
         if !self.departures.is_empty() {
@@ -375,13 +412,13 @@ impl Drain {
         if self.departures.list_is_fresh || self.drainer.settings.use_apiserver_cache {
             return Ok(true);
         }
-        self.list_afresh().await?;
+        Box::pin(self.list_afresh()).await?;
         Ok(!self.arrivals.unchecked && self.advance(job)?)
     }
 
     async fn list_afresh(&mut self) -> Result<(), Error> {
         let (list, priority) = (list_pods_on(&self.node.name), Priority::by(self.deadline));
-        let pods = self.drainer.cluster.list(&list, priority).await?;
+        let pods = Box::pin(self.drainer.cluster.list(&list, priority)).await?;
         self.arrivals.see(&pods.items);
         self.pods = Some(pods);
         Ok(())
@@ -416,7 +453,7 @@ async fn drain_work(job: &mut Job) -> Arc<Work> {
     }
 }
 
-async fn news_of(targets: &mut Option<NodeTargets>) {
+async fn news_of(targets: &mut Option<Box<NodeTargets>>) {
     match targets {
         Some(targets) => targets.changed().await,
         None => std::future::pending().await,

@@ -5,7 +5,7 @@ use super::{
     departures::Departures,
     overdue::until,
     planner::{Answers, PodDecision, Situation, plan},
-    request::{Request, RequestUpdate},
+    request::{News, Request},
     workload::Workload,
     workload_watch::WorkloadWatch,
 };
@@ -110,7 +110,7 @@ struct HeldPods {
     observer: Arc<dyn HoldObserver>,
     departures: Departures,
     workload: Option<WatchedWorkload>,
-    updates: mpsc::Sender<(Arc<str>, RequestUpdate)>,
+    updates: mpsc::Sender<News>,
     /// The UIDs of the pods whose hold lasted at the last plan.
     holding: HashSet<Arc<str>>,
     /// The UIDs of the pods that have been reported as blocked.
@@ -136,8 +136,8 @@ pub(crate) async fn move_held_pods(
         blocked: HashSet::new(),
     };
     loop {
-        while let Ok((uid, update)) = news.try_recv() {
-            held.hear(uid, update);
+        while let Ok(update) = news.try_recv() {
+            held.hear(update);
         }
         let mut wait = LONGEST_WAIT;
         if let Some(mut pods) = all_pods.group(&workload) {
@@ -149,7 +149,7 @@ pub(crate) async fn move_held_pods(
             wait = next_change.map_or(wait, |at| wait.min(until(at)));
         }
         tokio::select! {
-            Some((uid, update)) = news.recv() => held.hear(uid, update),
+            Some(update) = news.recv() => held.hear(update),
             _ = changes.changed() => {}
             () = changed(&mut held.workload) => {}
             () = sleep(wait) => {}
@@ -168,7 +168,8 @@ async fn changed(workload: &mut Option<WatchedWorkload>) {
 }
 
 impl HeldPods {
-    fn hear(&mut self, uid: Arc<str>, update: RequestUpdate) {
+    fn hear(&mut self, news: News) {
+        let (uid, update) = *news;
         (self.departures).hear(uid, update, &|step| self.observer.step(step));
     }
 
@@ -208,7 +209,14 @@ impl HeldPods {
         self.departures
             .follow(plan, &|step| self.observer.step(step), |pod, what| {
                 let deadline = deadlines.get(&pod.uid).copied().flatten();
-                Request::start(&self.drainer, pod, what, workload, deadline, &self.updates)
+                Some(Request::start(
+                    &self.drainer,
+                    pod,
+                    what,
+                    workload,
+                    deadline,
+                    &self.updates,
+                ))
             });
         let mut blocked: Vec<_> = self.departures.blocked().map(|(_, it)| it).collect();
         blocked.retain(|it| self.blocked.insert(it.pod.uid.clone()));

@@ -93,7 +93,7 @@ impl Holdups {
         for PodDecision { pod, fate, .. } in plan {
             let reason = match (fate, stuck_since(pod, node)) {
                 (Fate::Stuck(_) | Fate::Leaving, Some((at, why))) if at <= Timestamp::now() => why,
-                (Fate::Stuck(reason), _) => (*reason).to_owned(),
+                (Fate::Stuck(reason), _) => (*reason).into(),
                 (Fate::Leaving, Some((at, _))) => {
                     let at = Instant::now() + until(at);
                     self.stuck_at = Some(self.stuck_at.map_or(at, |other| other.min(at)));

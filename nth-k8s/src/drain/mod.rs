@@ -10,6 +10,7 @@ mod executor;
 pub(crate) mod held_pods;
 pub(crate) mod hold;
 pub(crate) mod holdups;
+mod line;
 mod load_balancers;
 mod namespaces;
 pub(crate) mod neighbours;

@@ -73,7 +73,7 @@ pub(crate) async fn notify_pods(drainer: Arc<Drainer>, mut progress: Subscriptio
         let delivery = Delivery {
             notice,
             began: Instant::now(),
-            task: AbortOnDropHandle::new(tokio::spawn(errand.run())),
+            task: AbortOnDropHandle::new(tokio::spawn(Box::pin(errand.run()))),
         };
         deliveries.insert(snapshot.instance_id.clone(), delivery);
     }

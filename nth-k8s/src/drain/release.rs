@@ -194,8 +194,8 @@ async fn return_one(cluster: &Cluster, pod: &Pod) -> Result<(), Error> {
     };
     let message = match found(give_back(cluster, pod, release, ANY_COUNT, Priority::Routine).await)?
     {
-        _ if cluster.is_dry_run() => "Dry run: a released pod would be given back",
-        Some(Returned::Evicted) => "Released pod evicted: its ReplicaSet has gone",
+        _ if cluster.is_dry_run() => "Dry run: an outgoing pod would be given back",
+        Some(Returned::Evicted) => "Outgoing pod evicted: its ReplicaSet has gone",
         _ => "Pod given back to its ReplicaSet",
     };
     tracing::info!(node_name = &*pod.node, pod = %pod.reference(), "{message}");

@@ -92,6 +92,9 @@ fn current<W, T: Clone>(
 }
 
 pub(super) async fn any_change<W, T>(watches: &mut Watches<W, T>) {
+    if watches.is_empty() {
+        return std::future::pending().await;
+    }
     let states = watches.values_mut();
     let mut changes: FuturesUnordered<_> = states.map(|(_, state)| state.changed()).collect();
     while let Some(change) = changes.next().await {

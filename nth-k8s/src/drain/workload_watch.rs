@@ -167,7 +167,8 @@ async fn read_neighbourhood(
     };
     if replaces {
         const PACED: &str = "pacing instead of replacing first";
-        const UNCHECKED: &str = "releasing pods without checking that none would be adopted";
+        const UNCHECKED: &str =
+            "taking pods out of their ReplicaSets without checking that none would be adopted";
         if let Some(mut all) = read(RetryForbidden::ForSeconds, PACED, neighbours::REQUIRED).await?
         {
             let adopters = read(RetryForbidden::Once, UNCHECKED, neighbours::ADOPTERS).await?;

@@ -124,7 +124,7 @@ async fn probe(findings: &mut Findings, cluster: &Cluster, namespace: &str) {
 }
 
 async fn stranded_pods(findings: &mut Findings, cluster: &Cluster) {
-    const CHECK: &str = "released pods";
+    const CHECK: &str = "outgoing pods";
     match find_stranded(cluster).await {
         Ok(stranded) if stranded.is_empty() => findings.ok(CHECK, "none is left behind"),
         Ok(stranded) => {

@@ -80,7 +80,7 @@ impl HoldObserver for Reporter {
     fn step(&self, step: Step) {
         match step {
             Step::PodReleased(pod) => {
-                tracing::info!(%pod, "Pod released from its ReplicaSet, which starts a replacement")
+                tracing::info!(%pod, "Pod taken out of its ReplicaSet, which starts a replacement")
             }
             Step::Note(note) => tracing::info!("{note}"),
             Step::PodLeaving { pod, .. } => {

@@ -28,6 +28,7 @@ const POLL_WHILE_MARKED: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// A storm changes the nodes thousands of times; a short pause takes them in batches.
 const BATCH_PAUSE: Duration = Duration::from_millis(250);
+const STORM: usize = 200;
 
 pub(super) struct Recovery<'a> {
     reconciler: &'a Reconciler,
@@ -93,7 +94,9 @@ impl<'a> Recovery<'a> {
             let behind = std::mem::take(&mut self.behind);
             futures::future::join_all(behind.iter().map(|node| self.reconcile(node))).await;
             if !nodes.is_named() {
-                sleep(BATCH_PAUSE).await;
+                // Each look goes through every recorded node, so a storm has fewer.
+                let is_storm = self.reviews.len() >= STORM;
+                sleep(BATCH_PAUSE * if is_storm { 3 } else { 1 }).await;
                 wait_for_change(&mut changes, nodes.next_look(self.must_poll)).await;
             } else if let Some(poll) = self.reviews.values().find_map(|review| review.poll) {
                 sleep(poll).await;

@@ -33,6 +33,7 @@ pub(crate) use service::{EVERY, Service, TargetGroupBinding};
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
+use smol_str::SmolStr;
 use std::{collections::BTreeMap, sync::Arc};
 
 /// A resource version. The API server's are decimal counters, so later ones are greater.
@@ -42,7 +43,7 @@ pub(crate) struct Version(pub u64);
 impl<'de> Deserialize<'de> for Version {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Ok(Self(
-            String::deserialize(deserializer)?
+            SmolStr::deserialize(deserializer)?
                 .parse()
                 .unwrap_or_default(),
         ))
@@ -67,10 +68,11 @@ impl Labels {
     }
 
     pub fn get(&self, key: &str) -> Option<String> {
-        self.0
-            .contains(key)
-            .then(|| self.parse().remove(key))
-            .flatten()
+        if !self.0.contains(key) {
+            return None;
+        }
+        let mut labels: BTreeMap<SmolStr, SmolStr> = serde_json::from_str(&self.0).ok()?;
+        labels.remove(key).map(String::from)
     }
 }
 
@@ -98,8 +100,8 @@ pub(crate) struct NoAnnotations {}
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct OwnerReference {
-    api_version: String,
-    kind: String,
+    api_version: SmolStr,
+    kind: SmolStr,
     name: Arc<str>,
     controller: bool,
 }
@@ -108,9 +110,9 @@ struct OwnerReference {
 #[serde(default, rename_all = "camelCase")]
 struct Condition {
     #[serde(rename = "type")]
-    kind: String,
-    status: String,
-    reason: String,
+    kind: SmolStr,
+    status: SmolStr,
+    reason: SmolStr,
     message: String,
     last_transition_time: Option<Timestamp>,
 }

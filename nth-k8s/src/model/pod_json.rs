@@ -9,6 +9,7 @@ use super::{
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
+use smol_str::SmolStr;
 use std::sync::Arc;
 
 /// That of `system-cluster-critical`.
@@ -31,7 +32,7 @@ struct Spec {
     node_name: Arc<str>,
     termination_grace_period_seconds: Option<i64>,
     priority: i32,
-    restart_policy: String,
+    restart_policy: SmolStr,
     volumes: Vec<Volume>,
     tolerations: Vec<Toleration>,
     topology_spread_constraints: Vec<Rule>,
@@ -42,7 +43,7 @@ struct Spec {
 #[serde(default)]
 struct Toleration {
     key: String,
-    effect: String,
+    effect: SmolStr,
 }
 
 impl Toleration {
@@ -54,7 +55,7 @@ impl Toleration {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Volume {
-    name: String,
+    name: SmolStr,
     ephemeral: Option<IgnoredAny>,
     empty_dir: Option<IgnoredAny>,
     persistent_volume_claim: Option<Claim>,
@@ -113,7 +114,7 @@ struct Status {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Address {
-    ip: String,
+    ip: SmolStr,
 }
 
 fn owner_kind(owner: &OwnerReference) -> OwnerKind {

@@ -180,7 +180,7 @@ impl ClusterState {
         };
         if knows_neighbours && more.is_none() {
             self.unknowns
-                .insert("controllers may not be listed, so none is taken to adopt a released pod");
+                .insert("controllers may not be listed, so none is taken to adopt an outgoing pod");
         }
         let mut by_namespace = required.unwrap_or_default();
         for (namespace, more) in more.into_iter().flatten() {

@@ -156,7 +156,7 @@ impl<'a> Setting<'a> {
             baseline: (self.baselines.get(&*pod.workload).copied()).unwrap_or_default(),
             volumes: volumes.chain(inline).collect(),
             stuck: stuck_since(pod, &self.layout.hosts[host].node)
-                .and_then(|(since, cause)| (since <= self.cordoned).then_some(cause)),
+                .and_then(|(since, cause)| (since <= self.cordoned).then(|| cause.into())),
             blocks_replacement: pod.is_replaced_once_gone()
                 || pod.has_inline_disk
                 || mounts().any(|mount| !mount.is_shared),

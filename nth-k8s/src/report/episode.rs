@@ -105,9 +105,9 @@ struct Resident {
 struct Affected {
     since: Timestamp,
     /// What an earlier process, or an earlier drain, has seen.
-    earlier: Option<WorkloadReport>,
+    earlier: Option<Box<WorkloadReport>>,
     /// Set once it is whole.
-    result: Option<WorkloadReport>,
+    result: Option<Box<WorkloadReport>>,
     /// How many pods were ready at `since`, once they have been looked at.
     replicas: Option<usize>,
 }
@@ -153,7 +153,7 @@ impl Episode {
             let affected = self.affected.entry(name.clone()).or_insert(Affected {
                 since: earlier.updated,
                 earlier: None,
-                result: (!goes_on).then(|| workload.clone()),
+                result: (!goes_on).then(|| workload.clone().into()),
                 replicas: None,
             });
             if goes_on {
@@ -162,7 +162,7 @@ impl Episode {
                 let replicas = workload.replicas.max(1);
                 (affected.since, affected.replicas) = (earlier.updated, Some(replicas));
             }
-            affected.earlier = Some(workload);
+            affected.earlier = Some(workload.into());
         }
         let own = std::mem::replace(&mut self.report, earlier);
         for stage in own.stages {
@@ -384,7 +384,7 @@ impl Episode {
                 continue;
             }
             if !was_harmed || followed.ready >= before.min(followed.desired.unwrap_or(before)) {
-                affected.result = Some(affected.measure(name, Some(followed), now, true));
+                affected.result = Some(affected.measure(name, Some(followed), now, true).into());
             } else {
                 followed.is_in_doubt = true;
             }
@@ -423,7 +423,8 @@ impl Episode {
                 workloads.by_name.get(name),
                 stale_since(name).unwrap_or(until),
             );
-            (it.result.clone()).unwrap_or_else(|| it.measure(name, followed, until, false))
+            (it.result.as_deref().cloned())
+                .unwrap_or_else(|| it.measure(name, followed, until, false))
         };
         report.workloads = self.affected.iter().map(measure).collect();
         let is_going = is_going(&self.snapshot);
@@ -489,7 +490,7 @@ impl Affected {
         until: Timestamp,
         is_whole: bool,
     ) -> WorkloadReport {
-        let mut report = self.earlier.clone().unwrap_or_default();
+        let mut report = self.earlier.as_deref().cloned().unwrap_or_default();
         let earlier_recovery = report.recovery_seconds.take();
         report.name = name.to_owned();
         let Some((followed, before)) = followed.zip(self.replicas) else {

@@ -21,10 +21,11 @@ use tokio::{
 
 const TICK: Duration = Duration::from_millis(200);
 /// A tick looks at every open report, so a storm has fewer of them.
-const PAUSE_PER_REPORT: Duration = Duration::from_millis(2);
-const LONGEST_TICK: Duration = Duration::from_secs(2);
-/// How often a report that is not final is made anew.
+const PAUSE_PER_REPORT: Duration = Duration::from_millis(4);
+const LONGEST_TICK: Duration = Duration::from_secs(4);
+/// How often a report that is not final is made anew. In a storm, it is only as often as it is saved.
 const INTERIM: SignedDuration = SignedDuration::from_secs(5);
+const STORM: usize = 200;
 /// How often that is saved, by a process that outlives the instance.
 const INTERIM_SAVE: SignedDuration = SignedDuration::from_secs(30);
 /// How long after the drain a workload is waited for.
@@ -252,7 +253,11 @@ impl Reporter {
         };
         if is_news {
             open.saved = Timestamp::MIN;
-            self.tell_interim(instance, update.at);
+            open.rendered = Timestamp::MIN;
+            // In a storm the next tick tells it, and counts each workload's pods once for all reports.
+            if self.open.len() < STORM {
+                self.tell_interim(instance, update.at);
+            }
         }
     }
 
@@ -295,6 +300,10 @@ impl Reporter {
         }
         self.workloads.refresh(now);
         let (mut settled, mut doomed, mut stale) = (Vec::new(), Vec::new(), Vec::new());
+        let interim = match self.open.len() {
+            ..STORM => INTERIM,
+            _ => INTERIM_SAVE,
+        };
         for (instance, open) in &mut self.open {
             let is_whole =
                 !self.workloads.awaits_neighbours && open.episode.settle(now, &mut self.workloads);
@@ -306,7 +315,7 @@ impl Reporter {
                 settled.push(instance.clone());
             } else if self.ends_with_instance && is_doomed && !open.has_said_last_words {
                 doomed.push(instance.clone());
-            } else if now.duration_since(open.rendered) >= INTERIM {
+            } else if now.duration_since(open.rendered) >= interim {
                 stale.push(instance.clone());
             }
         }

@@ -24,7 +24,7 @@ pub(super) async fn run(
 
 fn needs(settings: &Settings) -> Vec<Need> {
     const PASSES: &str = "every eviction passes";
-    const ADOPTED: &str = "such a controller may adopt a released pod";
+    const ADOPTED: &str = "such a controller may adopt an outgoing pod";
     let everywhere: [(&[&str], &str, &str); 18] = [
         (&["list"], "namespaces", "their annotations are ignored"),
         (&["get", "list", "watch", "patch"], "pods", PASSES),

@@ -7,11 +7,15 @@ use std::{
         atomic::{AtomicUsize, Ordering::Relaxed},
         mpsc,
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 /// Beyond this many unwritten bytes, lines are dropped and counted.
 const BACKLOG: usize = 4 << 20;
+/// Waking for each line costs more than writing it. So after this many in a row, each within
+/// `LINGER` of the last, the thread lets lines gather for that long.
+const FLOOD: u32 = 200;
+const LINGER: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stream {
@@ -56,6 +60,7 @@ impl Output {
         std::thread::Builder::new()
             .name("log".into())
             .spawn(move || {
+                let (mut last_line, mut in_a_row) = (Instant::now(), 0_u32);
                 for message in inbox {
                     match message {
                         Message::Flush(done) => drop(done),
@@ -70,6 +75,16 @@ impl Output {
                                     "Dropped log lines while the output was blocked"
                                 );
                             }
+                            let follows = last_line.elapsed() < LINGER;
+                            in_a_row = if follows {
+                                in_a_row.saturating_add(1)
+                            } else {
+                                0
+                            };
+                            if caught_up && in_a_row > FLOOD {
+                                std::thread::sleep(LINGER);
+                            }
+                            last_line = Instant::now();
                         }
                     }
                 }

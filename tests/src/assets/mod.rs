@@ -1,5 +1,6 @@
 //! Finds the outside programs that tests run, and fetches those that are missing.
 
+mod conda;
 pub mod helm;
 mod pins;
 
@@ -130,12 +131,8 @@ fn unpack(pin: &Pin, archive: &[u8], package: &Path) -> Result<()> {
     if staging.exists() {
         fs::remove_dir_all(&staging)?;
     }
-    fs::create_dir(&staging)?;
-    let (file, contents) = (staging.join(pin.file), staging.join("contents"));
-    fs::write(&file, archive)?;
-    rattler_package_streaming::fs::extract(&file, &contents)?;
-    fs::rename(contents, package)?;
-    Ok(fs::remove_dir_all(staging)?)
+    conda::unpack(pin.file, archive, &staging)?;
+    Ok(fs::rename(staging, package)?)
 }
 
 #[cfg(test)]

@@ -49,7 +49,7 @@ pub async fn run(rig: &Rig) -> Result<Availability> {
     for handler in &rig.handlers {
         let strategies = match handler {
             Handler::Ours => STRATEGIES.map(Some).to_vec(),
-            Handler::Peer(_) => vec![None],
+            Handler::Incumbent(_) => vec![None],
         };
         for strategy in strategies {
             for _ in 0..COPIES {
@@ -146,7 +146,7 @@ impl Pool {
 impl Row {
     fn new(strategy: Option<&str>) -> Self {
         Self {
-            name: strategy.map_or("Peer".into(), |strategy| format!("nth, `{strategy}`")),
+            name: strategy.map_or("Incumbent".into(), |strategy| format!("nth, `{strategy}`")),
             is_lossless: strategy == Some(LOSSLESS),
             downtimes: Default::default(),
             pods: 0,

@@ -4,10 +4,10 @@
 pub struct Figure {
     pub name: &'static str,
     unit: &'static str,
-    /// The most that our median may be, as a share of the peer's.
+    /// The most that our median may be, as a share of the incumbent's.
     target_share: f64,
     ours: Vec<f64>,
-    peer: Vec<f64>,
+    incumbent: Vec<f64>,
 }
 
 impl Figure {
@@ -17,13 +17,13 @@ impl Figure {
             unit,
             target_share,
             ours: Vec::new(),
-            peer: Vec::new(),
+            incumbent: Vec::new(),
         }
     }
 
     pub fn add(&mut self, handler: &super::rig::Handler, sample: f64) {
-        let samples = if handler.is_peer() {
-            &mut self.peer
+        let samples = if handler.is_incumbent() {
+            &mut self.incumbent
         } else {
             &mut self.ours
         };
@@ -36,7 +36,7 @@ impl Figure {
     }
 
     fn share(&self) -> Option<f64> {
-        Some(median(&self.ours)? / median(&self.peer)?)
+        Some(median(&self.ours)? / median(&self.incumbent)?)
     }
 
     fn row(&self) -> String {
@@ -54,21 +54,22 @@ impl Figure {
         let Self {
             name,
             ours,
-            peer,
+            incumbent,
             target_share,
             ..
         } = self;
         format!(
             "| {name} | {} | {} | {share} | at most {target_share}{verdict} |",
             summary(ours, self.unit),
-            summary(peer, self.unit)
+            summary(incumbent, self.unit)
         )
     }
 }
 
 /// A Markdown table of medians and ranges.
 pub fn table(figures: &[Figure]) -> String {
-    let head = "| Median (range) | nth | Peer | nth / peer | Target |\n|---|---|---|---|---|";
+    let head =
+        "| Median (range) | nth | Incumbent | nth / incumbent | Target |\n|---|---|---|---|---|";
     figures
         .iter()
         .fold(head.into(), |table, figure| table + "\n" + &figure.row())
@@ -100,12 +101,12 @@ mod tests {
             ..Figure::new("Time", "ms", 0.25)
         };
         assert!(figure.row().contains("not run") && !figure.is_missed());
-        figure.peer = vec![6.0, 10.0];
+        figure.incumbent = vec![6.0, 10.0];
         assert_eq!(
             figure.row(),
             "| Time | 2.0 ms (1.0 to 90.0) | 8.0 ms (6.0 to 10.0) | 0.250 | at most 0.25: met |"
         );
-        figure.peer = vec![7.0];
+        figure.incumbent = vec![7.0];
         assert!(figure.is_missed());
     }
 }

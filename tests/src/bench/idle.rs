@@ -5,6 +5,7 @@ use super::{
     rig::Rig,
     usage::{self, CpuTime},
 };
+use crate::ports;
 use anyhow::{Context, Result};
 use std::time::{Duration, Instant};
 use tokio::time::sleep;
@@ -15,11 +16,29 @@ const COPIES: usize = 3;
 const SETTLE: Duration = Duration::from_secs(15);
 
 pub async fn run(rig: &Rig, seconds: u32) -> Result<Vec<Figure>> {
+    let client = reqwest::Client::builder().no_proxy().build()?;
     let mut agents = Vec::new();
     for copy in 0..COPIES {
         for handler in &rig.handlers {
             let node = rig.node(&format!("{}-{copy}", handler.name())).await?;
-            agents.push((handler, rig.agent(handler, &node, &[]).await?));
+            let (metrics, probes) = (ports::free_address()?, ports::free_address()?);
+            let (metrics_port, probes_port) =
+                (metrics.port().to_string(), probes.port().to_string());
+            let settings = [
+                ("PROMETHEUS_SERVER_PORT", &*metrics_port),
+                ("PROBES_SERVER_PORT", &*probes_port),
+            ];
+            agents.push((handler, rig.agent(handler, &node, &settings).await?));
+            // A server that is on has been asked something, as it would be in a cluster.
+            for url in [
+                format!("http://{metrics}/metrics"),
+                format!("http://{probes}/healthz"),
+            ] {
+                match client.get(url).send().await {
+                    Err(error) if error.is_connect() => {}
+                    answer => drop(answer?.error_for_status()?.bytes().await?),
+                }
+            }
         }
     }
     eprintln!("idle: settling for {SETTLE:?}, then measuring for {seconds}s");

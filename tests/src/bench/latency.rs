@@ -14,7 +14,7 @@ use tokio::time::sleep;
 const PODS: usize = 10;
 /// The longest metadata poll interval among the handlers.
 const POLL_CYCLE: Duration = Duration::from_secs(2);
-/// The peer looks at the messages that it has received this often.
+/// The incumbent looks at the messages that it has received this often.
 const WORK_CYCLE: Duration = Duration::from_secs(1);
 
 pub async fn from_metadata(rig: &Rig, trials: u32) -> Result<Vec<Figure>> {

@@ -41,7 +41,7 @@ pub struct Options {
     /// A Linux binary of aws-node-termination-handler, to put through the same scenarios.
     /// Needs `unshare`, `mount`, `ip` and user namespaces
     #[arg(long, value_name = "PATH")]
-    peer: Option<PathBuf>,
+    incumbent: Option<PathBuf>,
 
     /// A setting for every handler, such as ENABLE_PROBES_SERVER=true. May be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
@@ -59,7 +59,7 @@ pub struct Options {
     #[arg(long, value_delimiter = ',', default_value = "100,1000", value_parser = clap::value_parser!(u16).range(1..))]
     nodes: Vec<u16>,
 
-    /// Who runs in `storm` [default: all up to 100 nodes; then floor, nth and peer-tuned]
+    /// Who runs in `storm` [default: all up to 100 nodes; then floor, nth and incumbent-tuned]
     #[arg(long, value_delimiter = ',')]
     contestants: Vec<Contestant>,
 
@@ -130,8 +130,12 @@ fn variable(text: &str) -> Result<(String, String), &'static str> {
 pub async fn run(options: Options) -> Result<()> {
     storm::check(&options)?;
     budget_storm::check(&options)?;
-    if let Some(peer) = &options.peer {
-        ensure!(peer.is_file(), "--peer: {} is not a file", peer.display());
+    if let Some(incumbent) = &options.incumbent {
+        ensure!(
+            incumbent.is_file(),
+            "--incumbent: {} is not a file",
+            incumbent.display()
+        );
         sandbox::enter().await?;
     }
     if cfg!(debug_assertions) {

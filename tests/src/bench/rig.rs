@@ -17,16 +17,20 @@ use std::{path::PathBuf, process::Command};
 /// A program under test.
 pub enum Handler {
     Ours,
-    Peer(PathBuf),
+    Incumbent(PathBuf),
 }
 
 impl Handler {
     pub fn name(&self) -> &'static str {
-        if self.is_peer() { "peer" } else { "nth" }
+        if self.is_incumbent() {
+            "incumbent"
+        } else {
+            "nth"
+        }
     }
 
-    pub fn is_peer(&self) -> bool {
-        matches!(self, Self::Peer(_))
+    pub fn is_incumbent(&self) -> bool {
+        matches!(self, Self::Incumbent(_))
     }
 }
 
@@ -71,8 +75,8 @@ impl Rig {
         };
         let account = plane.account("handler", role.with_events()).await?;
         let mut handlers = vec![Handler::Ours];
-        if let Some(peer) = &options.peer {
-            handlers.push(Handler::Peer(peer.canonicalize()?));
+        if let Some(incumbent) = &options.incumbent {
+            handlers.push(Handler::Incumbent(incumbent.canonicalize()?));
         }
         Ok(Self {
             handlers,
@@ -116,13 +120,13 @@ impl Rig {
     pub fn command(&self, handler: &Handler, our_binary: &str) -> Result<Command> {
         let mut command = match handler {
             Handler::Ours => product::command(&product::binary(our_binary)?)?,
-            Handler::Peer(program) => {
+            Handler::Incumbent(program) => {
                 sandbox::in_pod(program, &self.account.token, self.plane.ca_certificate())?
             }
         };
         match handler {
             Handler::Ours => command.env("KUBECONFIG", &self.account.kubeconfig),
-            Handler::Peer(_) => command
+            Handler::Incumbent(_) => command
                 .env(
                     "KUBERNETES_SERVICE_HOST",
                     self.plane.address().ip().to_string(),

@@ -1,6 +1,6 @@
-//! Private mount and network namespaces, for a peer that reads in-cluster credentials only.
+//! Private mount and network namespaces, for an incumbent that reads in-cluster credentials only.
 //!
-//! The whole benchmark moves into them, so the peer can reach nothing but the testbed,
+//! The whole benchmark moves into them, so the incumbent can reach nothing but the testbed,
 //! and the machine's own `/var/run` is left alone.
 
 use crate::{assets, process, product};
@@ -18,7 +18,7 @@ const OUTER_NAMESPACE: &str = "NTH_BENCH_OUTER_NAMESPACE";
 
 /// Starts this program over in new namespaces, and returns only in there.
 pub async fn enter() -> Result<()> {
-    let namespace = fs::read_link("/proc/self/ns/mnt").context("--peer needs Linux")?;
+    let namespace = fs::read_link("/proc/self/ns/mnt").context("--incumbent needs Linux")?;
     if let Some(outer) = env::var_os(OUTER_NAMESPACE).map(PathBuf::from) {
         ensure!(
             outer != namespace && !is_first_user_namespace()?,
@@ -40,11 +40,11 @@ pub async fn enter() -> Result<()> {
         .args(env::args_os().skip(1))
         .env(OUTER_NAMESPACE, namespace)
         .exec();
-    Err(error).context("--peer needs the program `unshare`")
+    Err(error).context("--incumbent needs the program `unshare`")
 }
 
 /// A command for `program` that sees these credentials where a kubelet would mount them.
-/// The mount is its own, so peers can run on several control planes at once.
+/// The mount is its own, so incumbents can run on several control planes at once.
 /// Only for use after [`enter`].
 pub fn in_pod(program: &Path, token: &str, ca_certificate: &str) -> Result<Command> {
     let folder = process::scratch_dir("service-account")?;
@@ -77,7 +77,7 @@ fn run(program: &str, args: &[&str]) -> Result<()> {
     // An ordinary user's PATH often lacks the folders that hold these programs.
     let path = format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap_or_default());
     let status = Command::new(program).args(args).env("PATH", path).status();
-    let status = status.with_context(|| format!("--peer needs the program `{program}`"))?;
+    let status = status.with_context(|| format!("--incumbent needs the program `{program}`"))?;
     ensure!(
         status.success(),
         "`{program} {}` failed ({status})",

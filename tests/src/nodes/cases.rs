@@ -10,7 +10,7 @@ use super::chart::{self, DRAINED, Release};
 use super::cluster::Cluster;
 use super::full_cluster::{self, Handler};
 use super::reclaim::{Outcome, Reclaim};
-use super::{drains, local_traffic, notify, production};
+use super::{drains, local_traffic, manual, notify, production};
 use crate::aws::{Aws, Policy, messages};
 use crate::{admission, wait};
 
@@ -46,6 +46,8 @@ pub enum Case {
     ProductionAgent,
     /// The recommended values for queue mode
     ProductionQueue,
+    /// The `kubectl` and `helm` commands of the docs
+    Manual,
 }
 
 impl Case {
@@ -64,6 +66,7 @@ impl Case {
             Self::Notify => notify::values(),
             Self::ProductionAgent => return production::run(&mut cluster, None).await,
             Self::ProductionQueue => return production::run(&mut cluster, Some(&aws)).await,
+            Self::Manual => return manual::run(&cluster, &aws).await,
             _ => chart::agent_values(STRATEGY),
         };
         let release = Release::install_on_spare(&cluster, "nth", &values).await?;
@@ -76,7 +79,7 @@ impl Case {
             Self::GuardKilled => drains::guard_killed(&mut cluster, &release).await,
             Self::LocalTraffic => local_traffic::scale_in(&mut cluster, &release, &aws).await,
             Self::Notify => notify::run(&mut cluster, &release).await,
-            Self::FullCluster | Self::ProductionAgent | Self::ProductionQueue => {
+            Self::FullCluster | Self::ProductionAgent | Self::ProductionQueue | Self::Manual => {
                 unreachable!("they have returned")
             }
         };

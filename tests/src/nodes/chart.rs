@@ -52,7 +52,7 @@ pub async fn for_incumbent(cluster: &Cluster, mut values: Value) -> Result<Value
     cluster.plane.account(ACCOUNT, Role::incumbent()).await?;
     values["rbac"] = json!({"create": false});
     values["serviceAccount"] = json!({"create": false, "name": ACCOUNT});
-    values["image"] = json!({"repository": files::PEER_IMAGE});
+    values["image"] = json!({"repository": files::INCUMBENT_IMAGE});
     Ok(values)
 }
 

@@ -25,7 +25,7 @@ pub const IMAGES: &str = "images";
 /// The image of `nth-sample-app`.
 pub const APP_IMAGE: &str = "sample-app";
 /// The image of aws-node-termination-handler, if one was given.
-pub const PEER_IMAGE: &str = "peer";
+pub const INCUMBENT_IMAGE: &str = "incumbent";
 
 const TOOLS: [&str; 8] = [
     "etcd",
@@ -48,18 +48,18 @@ pub fn app_image() -> String {
     format!("docker.io/library/{APP_IMAGE}:{VERSION}")
 }
 
-/// Whether the sandbox was given a peer.
-pub fn has_peer() -> bool {
-    path(IMAGES).join(PEER_IMAGE).exists()
+/// Whether the sandbox was given an incumbent.
+pub fn has_incumbent() -> bool {
+    path(IMAGES).join(INCUMBENT_IMAGE).exists()
 }
 
 /// Returns a new folder that anyone can read.
-pub async fn gather(chart: &Path, peer: Option<&Path>) -> Result<PathBuf> {
+pub async fn gather(chart: &Path, incumbent: Option<&Path>) -> Result<PathBuf> {
     let folder = process::scratch_dir("files")?;
     let images = folder.join(IMAGES);
     fs::create_dir(&images)?;
-    if let Some(peer) = peer {
-        pack_alone(PEER_IMAGE, peer, &[], &images).context("--peer")?;
+    if let Some(incumbent) = incumbent {
+        pack_alone(INCUMBENT_IMAGE, incumbent, &[], &images).context("--incumbent")?;
     }
     shell::run(
         Command::new("cp")

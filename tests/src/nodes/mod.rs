@@ -17,6 +17,7 @@ mod host;
 mod load;
 mod load_balancer;
 mod local_traffic;
+mod manual;
 mod metadata;
 mod network;
 mod node;
@@ -59,7 +60,7 @@ pub enum Task {
     Requests {
         /// A static Linux binary of aws-node-termination-handler, to put through the same reclaims
         #[arg(long, value_name = "PATH")]
-        peer: Option<PathBuf>,
+        incumbent: Option<PathBuf>,
         /// Reclaims for each handler
         #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..))]
         reclaims: u16,
@@ -72,7 +73,7 @@ pub enum Task {
     FullCluster {
         /// A static Linux binary of aws-node-termination-handler, to put through the same reclaim
         #[arg(long, value_name = "PATH")]
-        peer: Option<PathBuf>,
+        incumbent: Option<PathBuf>,
         /// Reclaims with both settings on. Each other handler gets one
         #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
         reclaims: u16,
@@ -105,24 +106,24 @@ pub async fn run(task: Task) -> Result<()> {
             test(&sandbox, &cases)
         }
         Task::Requests {
-            peer,
+            incumbent,
             reclaims,
             chart,
         } => {
-            let sandbox = Sandbox::prepare(&chart, peer.as_deref()).await?;
+            let sandbox = Sandbox::prepare(&chart, incumbent.as_deref()).await?;
             let passed = sandbox.run(&["requests", "--reclaims", &reclaims.to_string()])?;
             ensure!(passed, "the benchmark failed");
             Ok(())
         }
         Task::FullCluster {
-            peer,
+            incumbent,
             reclaims,
             chart,
         } => {
-            let sandbox = Sandbox::prepare(&chart, peer.as_deref()).await?;
+            let sandbox = Sandbox::prepare(&chart, incumbent.as_deref()).await?;
             let mut handlers = vec!["both"; reclaims.into()];
             handlers.extend(["no-room", "no-wait"]);
-            handlers.extend(peer.map(|_| "incumbent"));
+            handlers.extend(incumbent.map(|_| "incumbent"));
             println!("{}\n\n{}", usage::machine()?, full_cluster::HEADER);
             let mut failed = 0;
             for handler in handlers {

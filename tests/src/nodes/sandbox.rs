@@ -54,7 +54,7 @@ pub struct Sandbox {
 
 impl Sandbox {
     /// Fails, saying what is missing, on a machine that cannot run real nodes.
-    pub async fn prepare(chart: &Path, peer: Option<&Path>) -> Result<Self> {
+    pub async fn prepare(chart: &Path, incumbent: Option<&Path>) -> Result<Self> {
         host::check()?;
         let lacks = |what| format!("real nodes need {what} (see docs/testing.md)");
         let user_namespace = hold(&["--user"]).await.context(lacks("user namespaces"))?;
@@ -64,7 +64,7 @@ impl Sandbox {
         }
         Ok(Self {
             user_namespace,
-            files: files::gather(chart, peer).await?,
+            files: files::gather(chart, incumbent).await?,
         })
     }
 

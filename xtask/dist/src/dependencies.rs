@@ -14,12 +14,7 @@ use crate::tree::{read, sha256};
 use crate::{VERSION, output_of};
 
 /// The packages of the shipped programs.
-const PACKAGES: [&str; 4] = [
-    "nth-agent",
-    "nth-entrypoint",
-    "nth-eviction-guard",
-    "nth-queue-processor",
-];
+const PACKAGES: [&str; 2] = ["nth-bundle", "nth-entrypoint"];
 const NOTICE_FILES: [&str; 5] = ["LICENSE", "LICENCE", "COPYING", "COPYRIGHT", "NOTICE"];
 /// Deep enough for the terms of a bundled C library.
 const DEPTH: usize = 4;

@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use flate2::{Compression, write::GzEncoder};
 use sha2::{Digest, Sha256};
 use tar::{Builder, EntryType, Header};
+
+const PROGRAM: u32 = 0o755;
 
 /// Mode and contents, by relative path.
 #[derive(Default)]
@@ -22,34 +24,45 @@ impl Tree {
 
     /// Adds an executable file.
     pub fn program(&mut self, path: impl Into<PathBuf>, contents: Vec<u8>) {
-        self.0.insert(path.into(), (0o755, contents));
+        self.0.insert(path.into(), (PROGRAM, contents));
     }
 
-    /// Entries are sorted, owned by root and dated 1970.
+    /// Entries are sorted, owned by root and dated 1970. Equal programs are stored once, as hard links.
     pub fn into_tar(self) -> Result<Vec<u8>> {
         let mut archive = Builder::new(Vec::new());
-        let mut append = |path: &Path, kind, mode, contents: &[u8]| {
-            let mut header = Header::new_ustar();
-            header.set_entry_type(kind);
-            header.set_mode(mode);
-            header.set_uid(0);
-            header.set_gid(0);
-            header.set_mtime(0);
-            header.set_size(contents.len() as u64);
-            archive.append_data(&mut header, path, contents)
-        };
         let folders: BTreeSet<_> = (self.0.keys())
             .flat_map(|path| path.ancestors().skip(1))
             .filter(|folder| !folder.as_os_str().is_empty())
             .collect();
         for folder in folders {
-            append(folder, EntryType::Directory, 0o755, &[])?;
+            let mut header = header(EntryType::Directory, PROGRAM, 0);
+            archive.append_data(&mut header, folder, io::empty())?;
         }
+        let mut programs = BTreeMap::new();
         for (path, (mode, contents)) in &self.0 {
-            append(path, EntryType::Regular, *mode, contents)?;
+            if *mode == PROGRAM {
+                let first = *programs.entry(contents).or_insert(path);
+                if first != path {
+                    archive.append_link(&mut header(EntryType::Link, *mode, 0), path, first)?;
+                    continue;
+                }
+            }
+            let mut header = header(EntryType::Regular, *mode, contents.len());
+            archive.append_data(&mut header, path, contents.as_slice())?;
         }
         Ok(archive.into_inner()?)
     }
+}
+
+fn header(kind: EntryType, mode: u32, size: usize) -> Header {
+    let mut header = Header::new_ustar();
+    header.set_entry_type(kind);
+    header.set_mode(mode);
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_mtime(0);
+    header.set_size(size as u64);
+    header
 }
 
 /// A file's contents. An error names the file.
@@ -59,7 +72,7 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
 
 /// Compresses, with no name or date in the header.
 pub fn gzip(contents: &[u8]) -> Result<Vec<u8>> {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::best());
     encoder.write_all(contents)?;
     Ok(encoder.finish()?)
 }

@@ -1,6 +1,7 @@
 //! Compressed output and refusals, with a small program in place of the real ones.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::{Command, Output};
 
@@ -52,6 +53,8 @@ fn the_same_input_gives_the_same_readable_archives() -> Result<()> {
     for place in [name, "layer", "root"] {
         for program in PROGRAMS {
             assert!(read(format!("{place}/{program}"))? == read(program.into())?);
+            let links = fs::metadata(folder.join(place).join(program))?.nlink();
+            assert_eq!(links, 4, "equal programs are stored once");
         }
     }
     Ok(())

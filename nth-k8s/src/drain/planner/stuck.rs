@@ -3,7 +3,7 @@
 use super::situation::{after, second};
 use crate::model::{Node, Pod};
 use jiff::Timestamp;
-use std::time::Duration;
+use std::{borrow::Cow, time::Duration};
 
 /// A Job's controller removes its own finalizer within this.
 const FINALIZER_PATIENCE: Duration = Duration::from_secs(5);
@@ -15,12 +15,12 @@ const NODE_IS_DEAD_AFTER: Duration = Duration::from_secs(300);
 const KUBELET_PATIENCE: Duration = Duration::from_secs(5);
 
 /// From when the pod counts as stuck in Terminating, and why.
-pub(crate) fn stuck_since(pod: &Pod, node: &Node) -> Option<(Timestamp, String)> {
+pub(crate) fn stuck_since(pod: &Pod, node: &Node) -> Option<(Timestamp, Cow<'static, str>)> {
     let overdue = after(pod.deletion?, KUBELET_PATIENCE);
     Some(match &pod.finalizer {
         Some(name) if pod.is_finished() => (
             after(second(pod.ready_changed), FINALIZER_PATIENCE),
-            format!("it has ended, and the finalizer {name} keeps it"),
+            format!("it has ended, and the finalizer {name} keeps it").into(),
         ),
         _ if node.ready_since.is_none() => (
             node.unreachable_since.unwrap_or(overdue),

@@ -21,11 +21,13 @@ use tokio_util::task::AbortOnDropHandle;
 /// How long an eviction keeps its turn among the vetoed, unless it passes sooner.
 pub(super) const VETO_PAUSE: Duration = Duration::from_millis(200);
 
+/// An update, and the UID of its pod. Boxed, since each drain's channel has room for 32.
+pub(super) type News = Box<(Arc<str>, RequestUpdate)>;
+
 /// What a request tells its drain.
 pub(super) enum RequestUpdate {
     /// It was refused and will be tried again. An outage gives no blocker: the source's health covers that.
     Refused {
-        /// Boxed, since each drain's channel has room for 32 updates.
         blocker: Option<Box<Blocker>>,
         /// At the deadline, the pod may be deleted instead.
         is_veto: bool,
@@ -52,7 +54,7 @@ pub(super) struct Request {
     deadline: Option<Timestamp>,
     /// A budget or admission control refused the last attempt.
     was_vetoed: bool,
-    updates: mpsc::Sender<(Arc<str>, RequestUpdate)>,
+    updates: mpsc::Sender<News>,
 }
 
 impl Request {
@@ -62,7 +64,7 @@ impl Request {
         what: Move,
         workload: Option<&Arc<WorkloadWatch>>,
         deadline: Option<Timestamp>,
-        updates: &mpsc::Sender<(Arc<str>, RequestUpdate)>,
+        updates: &mpsc::Sender<News>,
     ) -> Started {
         let turn = (workload.filter(|_| !what.is_patch())).map(|it| it.take_turn(&pod.uid));
         let services = match (what, workload.and_then(|it| it.state.borrow().clone())) {
@@ -219,6 +221,9 @@ impl Request {
 
     async fn tell(&self, update: RequestUpdate) {
         // The drain may have ended.
-        let _ = self.updates.send((self.pod.uid.clone(), update)).await;
+        let _ = self
+            .updates
+            .send(Box::new((self.pod.uid.clone(), update)))
+            .await;
     }
 }

@@ -29,7 +29,7 @@ pub(super) fn needs(context: &Context<'_>) -> Vec<Need> {
     const PACED: &str = "pods are paced, not replaced first";
     const RETRIED: &str = "a blocked eviction is retried every second";
     const COUNTED: &str = "pods are paced by how many of them are seen";
-    const ADOPTED: &str = "such a controller may adopt a released pod";
+    const ADOPTED: &str = "such a controller may adopt an outgoing pod";
     const ONE_BY_ONE: &str = "pods go one at a time even if a budget then strands the last";
     const OWN_ZONE: &str = "room for a pod with a volume is reserved in the zone of its node";
     const NO_WAIT: &str = "the drain does not wait for volumes";

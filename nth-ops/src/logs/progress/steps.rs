@@ -94,7 +94,7 @@ pub(super) fn log(
             warn!(node_name, %pod, warning, "An annotation is not obeyed");
         }
         Step::PodReleased(pod) => {
-            info!(node_name, %pod, time_left, "Pod released from its ReplicaSet; it serves until its replacement is ready");
+            info!(node_name, %pod, time_left, "Pod taken out of its ReplicaSet; it serves until its replacement is ready");
         }
         Step::PodReturned(pod) => {
             info!(node_name, %pod, time_left, "Pod given back to its ReplicaSet");

@@ -191,7 +191,7 @@ async fn waiting_by_design_is_no_warning_but_a_deletion_is() {
         ("info", "Falling back"),
         ("info", "Pod waits"),
         ("warn", "Marks were removed"),
-        ("info", "Pod released"),
+        ("info", "Pod taken out of its ReplicaSet"),
         ("info", "Pod given back"),
         ("warn", "Pod deleted"),
     ];

@@ -22,8 +22,8 @@ pub enum Contestant {
     ReplaceFirst,
     /// nth-queue-processor with DRAIN_STRATEGY=evict
     Evict,
-    /// The peer with more workers, and higher limits on its requests
-    PeerTuned,
+    /// The incumbent with more workers, and higher limits on its requests
+    IncumbentTuned,
 }
 
 impl Contestant {
@@ -31,7 +31,7 @@ impl Contestant {
         match self {
             Self::ReplaceFirst => "nth, `replace-first`",
             Self::Evict => "nth, `evict`",
-            Self::PeerTuned => "Peer, tuned",
+            Self::IncumbentTuned => "Incumbent, tuned",
         }
     }
 }
@@ -39,8 +39,11 @@ impl Contestant {
 /// Fails if a contestant that was asked for cannot run.
 pub fn check(options: &Options) -> Result<()> {
     ensure!(
-        options.peer.is_some() || !options.budget_contestants.contains(&Contestant::PeerTuned),
-        "--budget-contestants names the peer, which needs --peer"
+        options.incumbent.is_some()
+            || !options
+                .budget_contestants
+                .contains(&Contestant::IncumbentTuned),
+        "--budget-contestants names the incumbent, which needs --incumbent"
     );
     Ok(())
 }
@@ -50,7 +53,7 @@ fn contestants(options: &Options) -> Vec<Contestant> {
         return options.budget_contestants.clone();
     }
     let mut all = Contestant::value_variants().to_vec();
-    all.retain(|it| options.peer.is_some() || *it != Contestant::PeerTuned);
+    all.retain(|it| options.incumbent.is_some() || *it != Contestant::IncumbentTuned);
     all
 }
 

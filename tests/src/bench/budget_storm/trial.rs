@@ -136,10 +136,10 @@ async fn start(rig: &Rig, contestant: Contestant, nodes: &[NodeSpec]) -> Result<
     let strategy = match contestant {
         Contestant::ReplaceFirst => "replace-first",
         Contestant::Evict => "evict",
-        Contestant::PeerTuned => {
-            let peer = rig.handlers.iter().find(|handler| handler.is_peer());
-            let peer = peer.context("this contestant needs --peer")?;
-            return rig.queue_processor(peer, nodes, storm::TUNED).await;
+        Contestant::IncumbentTuned => {
+            let incumbent = rig.handlers.iter().find(|handler| handler.is_incumbent());
+            let incumbent = incumbent.context("this contestant needs --incumbent")?;
+            return rig.queue_processor(incumbent, nodes, storm::TUNED).await;
         }
     };
     let settings = [storm::DEFAULTS, &[("DRAIN_STRATEGY", strategy)]].concat();

@@ -21,26 +21,26 @@ pub enum Contestant {
     Floor,
     /// nth-queue-processor
     Nth,
-    /// nth-queue-processor under the peer's role, which allows no watch
-    NthPeerRole,
-    /// The peer with more workers, and higher limits on its requests
-    PeerTuned,
-    /// The peer with its defaults
-    Peer,
+    /// nth-queue-processor under the incumbent's role, which allows no watch
+    NthIncumbentRole,
+    /// The incumbent with more workers, and higher limits on its requests
+    IncumbentTuned,
+    /// The incumbent with its defaults
+    Incumbent,
 }
 
 impl Contestant {
-    fn is_peer(self) -> bool {
-        matches!(self, Self::Peer | Self::PeerTuned)
+    fn is_incumbent(self) -> bool {
+        matches!(self, Self::Incumbent | Self::IncumbentTuned)
     }
 
     fn label(self) -> &'static str {
         match self {
             Self::Floor => "Floor",
             Self::Nth => "nth",
-            Self::NthPeerRole => "nth, peer's role",
-            Self::PeerTuned => "Peer, tuned",
-            Self::Peer => "Peer, defaults",
+            Self::NthIncumbentRole => "nth, incumbent's role",
+            Self::IncumbentTuned => "Incumbent, tuned",
+            Self::Incumbent => "Incumbent, defaults",
         }
     }
 }
@@ -48,8 +48,8 @@ impl Contestant {
 /// Fails if a contestant that was asked for cannot run.
 pub fn check(options: &Options) -> Result<()> {
     ensure!(
-        options.peer.is_some() || !options.contestants.iter().any(|it| it.is_peer()),
-        "--contestants names the peer, which needs --peer"
+        options.incumbent.is_some() || !options.contestants.iter().any(|it| it.is_incumbent()),
+        "--contestants names the incumbent, which needs --incumbent"
     );
     Ok(())
 }
@@ -59,8 +59,10 @@ fn contestants(options: &Options, nodes: usize) -> Vec<Contestant> {
         return options.contestants.clone();
     }
     let mut all = Contestant::value_variants().to_vec();
-    all.retain(|it| options.peer.is_some() || !it.is_peer());
-    all.retain(|it| nodes <= SMALL || !matches!(it, Contestant::Peer | Contestant::NthPeerRole));
+    all.retain(|it| options.incumbent.is_some() || !it.is_incumbent());
+    all.retain(|it| {
+        nodes <= SMALL || !matches!(it, Contestant::Incumbent | Contestant::NthIncumbentRole)
+    });
     all
 }
 
@@ -70,9 +72,10 @@ pub async fn run(options: &Options) -> Result<Storm> {
         let contestants = contestants(options, nodes).into_iter();
         contestants.map(move |contestant| (contestant, nodes))
     });
-    // With its defaults the peer waits on its own rate limit for minutes, and is nearly idle.
+    // With its defaults the incumbent waits on its own rate limit for minutes, and is nearly idle.
     // So it runs beside the others, which take turns.
-    let (beside, in_turn) = entries.partition(|(contestant, _)| *contestant == Contestant::Peer);
+    let (beside, in_turn) =
+        entries.partition(|(contestant, _)| *contestant == Contestant::Incumbent);
     let one_by_one = async |entries: Vec<(Contestant, usize)>| {
         let mut results = Vec::new();
         for (contestant, nodes) in entries {

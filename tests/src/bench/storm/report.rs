@@ -41,6 +41,10 @@ type Column = fn(&Measured) -> f64;
 const CORDONED: Column = |it| it.cordoned.unwrap_or(f64::NAN);
 const DRAINED: Column = |it| it.drained.unwrap_or(f64::NAN);
 const REQUESTS: Column = |it| it.api_requests as f64;
+const AWS: Column = |it| {
+    it.cost
+        .map_or(f64::NAN, |cost: Cost| cost.aws_requests as f64)
+};
 const MEMORY: Column = |it| it.cost.map_or(f64::NAN, |cost: Cost| cost.peak_mib);
 const CPU: Column = |it| it.cost.map_or(f64::NAN, |cost: Cost| cost.cpu_seconds);
 
@@ -53,13 +57,13 @@ impl Storm {
     }
 
     pub fn targets(&self) -> Vec<Target> {
-        use Contestant::{Floor, Nth, Peer, PeerTuned};
+        use Contestant::{Floor, Incumbent, IncumbentTuned, Nth};
         let mut targets = Vec::new();
         let small = self.find(Nth, HUNDRED);
         let shares = [
             (Floor, "time to drain", DRAINED, 1.5),
-            (Peer, "API requests", REQUESTS, 0.5),
-            (PeerTuned, "peak memory", MEMORY, 0.5),
+            (Incumbent, "API requests", REQUESTS, 0.5),
+            (IncumbentTuned, "peak memory", MEMORY, 0.5),
         ];
         for (other, what, column, limit) in shares {
             if let Some((ours, theirs)) = small.zip(self.find(other, HUNDRED)) {
@@ -68,9 +72,8 @@ impl Storm {
             }
         }
         let leads = [
-            (Peer, "drained", DRAINED, 50.0),
-            (PeerTuned, "cordoned", CORDONED, 10.0),
-            (PeerTuned, "drained", DRAINED, 3.0),
+            (Incumbent, "drained", DRAINED, 50.0),
+            (IncumbentTuned, "cordoned", CORDONED, 10.0),
         ];
         for (other, what, column, limit) in leads {
             if let Some((ours, theirs)) = small.zip(self.find(other, HUNDRED)) {
@@ -84,10 +87,19 @@ impl Storm {
         let (out, pods) = (large.out_in_time as f64, large.pods as f64);
         targets.extend([
             Target::at_least("1,000 nodes: pods out in 120 s", out, pods),
-            Target::at_most("1,000 nodes: peak MiB", MEMORY(large), 100.0),
+            Target::at_most("1,000 nodes: peak MiB", MEMORY(large), 64.0),
+            Target::at_most("1,000 nodes: CPU seconds", CPU(large), 10.0),
         ]);
+        if let Some(floor) = self.find(Floor, THOUSAND) {
+            let name = "1,000 nodes: time to drain, over the floor's";
+            targets.push(Target::at_most(name, DRAINED(large) / DRAINED(floor), 1.05));
+        }
         if let Some(small) = small {
-            for (what, column) in [("API requests", REQUESTS), ("CPU", CPU)] {
+            for (what, column) in [
+                ("API requests", REQUESTS),
+                ("AWS requests", AWS),
+                ("CPU", CPU),
+            ] {
                 let name = format!("100 to 1,000 nodes: growth of {what}");
                 targets.push(Target::at_most(name, column(large) / column(small), 10.0));
             }

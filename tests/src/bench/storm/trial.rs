@@ -62,7 +62,7 @@ pub struct Cost {
 
 pub async fn run(options: &Options, contestant: Contestant, nodes: usize) -> Result<Measured> {
     let mut rig = Rig::start(options, false).await?;
-    if contestant == Contestant::NthPeerRole {
+    if contestant == Contestant::NthIncumbentRole {
         rig.account = rig.plane.account("narrow", Role::incumbent()).await?;
     }
     let fleet = Fleet::register(&rig, nodes).await?;
@@ -133,14 +133,14 @@ pub async fn run(options: &Options, contestant: Contestant, nodes: usize) -> Res
 }
 
 async fn start(rig: &Rig, contestant: Contestant, fleet: &Fleet) -> Result<Option<QueueProcessor>> {
-    let peer = || rig.handlers.iter().find(|handler| handler.is_peer());
+    let incumbent = || rig.handlers.iter().find(|handler| handler.is_incumbent());
     let (handler, settings) = match contestant {
         Contestant::Floor => return Ok(None),
-        Contestant::Nth | Contestant::NthPeerRole => (Some(&Handler::Ours), DEFAULTS),
-        Contestant::PeerTuned => (peer(), TUNED),
-        Contestant::Peer => (peer(), DEFAULTS),
+        Contestant::Nth | Contestant::NthIncumbentRole => (Some(&Handler::Ours), DEFAULTS),
+        Contestant::IncumbentTuned => (incumbent(), TUNED),
+        Contestant::Incumbent => (incumbent(), DEFAULTS),
     };
-    let handler = handler.context("this contestant needs --peer")?;
+    let handler = handler.context("this contestant needs --incumbent")?;
     let processor = rig.queue_processor(handler, &fleet.nodes, settings).await?;
     Ok(Some(processor))
 }
@@ -161,8 +161,13 @@ async fn all_cordoned(api: Api<Node>, nodes: usize) -> Instant {
 
 fn cost(processor: &QueueProcessor, began: Instant, cpu_before: Duration) -> Result<Cost> {
     let (pid, calls) = (processor.process.pid(), processor.aws.all_calls());
+    let mut by_operation = BTreeMap::<&str, usize>::new();
+    for call in calls.iter().filter(|call| call.at >= began) {
+        *by_operation.entry(&call.operation).or_default() += 1;
+    }
+    eprintln!("storm: {by_operation:?}");
     Ok(Cost {
-        aws_requests: calls.iter().filter(|call| call.at >= began).count(),
+        aws_requests: by_operation.values().sum(),
         peak_mib: usage::peak_mib(pid)?,
         cpu_seconds: (usage::total_cpu(pid)? - cpu_before).as_secs_f64(),
     })

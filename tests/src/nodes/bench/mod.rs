@@ -28,7 +28,7 @@ const JITTER_MILLIS: u64 = 2000;
 enum Contestant {
     ReplaceFirst,
     Evict,
-    Peer,
+    Incumbent,
 }
 
 impl Contestant {
@@ -36,14 +36,14 @@ impl Contestant {
         match self {
             Self::ReplaceFirst => "replace-first",
             Self::Evict => "evict",
-            Self::Peer => "incumbent",
+            Self::Incumbent => "incumbent",
         }
     }
 
     async fn install(self, cluster: &Cluster) -> Result<Release> {
         let mut values = match self {
             Self::ReplaceFirst | Self::Evict => chart::agent_values(self.name()),
-            Self::Peer => chart::for_incumbent(cluster, chart::agent_values("")).await?,
+            Self::Incumbent => chart::for_incumbent(cluster, chart::agent_values("")).await?,
         };
         values["nodeSelector"] = json!({CONTESTANT_LABEL: self.name()});
         Release::install(cluster, self.name(), &values).await
@@ -63,7 +63,7 @@ pub async fn run(reclaims: u16) -> Result<()> {
     let machine = usage::machine()?;
     let mut cluster = Cluster::start().await?;
     let mut contestants = vec![Contestant::ReplaceFirst, Contestant::Evict];
-    contestants.extend(files::has_peer().then_some(Contestant::Peer));
+    contestants.extend(files::has_incumbent().then_some(Contestant::Incumbent));
     let (mut releases, mut records) = (Vec::new(), Vec::new());
     for contestant in contestants {
         releases.push(contestant.install(&cluster).await?);

@@ -41,13 +41,15 @@ pub(super) fn tables(records: &[Record]) -> String {
                 .collect::<Vec<f64>>(),
         )
     };
-    if let (Some(ours), Some(peer)) = (totals(Contestant::Evict), totals(Contestant::Peer)) {
+    if let (Some(ours), Some(incumbent)) =
+        (totals(Contestant::Evict), totals(Contestant::Incumbent))
+    {
         parts.push(format!(
             "In a mean reclaim, over all applications, evict lost {:.1} requests and the incumbent {:.1}.\n\
              Chance alone gives a gap as wide with p = {:.3} (permutation test, two-sided).",
             mean(&ours),
-            mean(&peer),
-            chance_of_gap(&ours, &peer),
+            mean(&incumbent),
+            chance_of_gap(&ours, &incumbent),
         ));
     }
     parts.join("\n\n")

@@ -119,7 +119,7 @@ async fn a_guard_that_may_not_patch_holds_nothing(
         doctor(installation)
             .await?
             .1
-            .contains(&"released pods".to_owned())
+            .contains(&"outgoing pods".to_owned())
     );
 
     // A connection that it kept open would bring reviews until its last moment.
