@@ -7,12 +7,12 @@ use std::{env, path::PathBuf, process::ExitCode};
 fn main() -> ExitCode {
     let path = PathBuf::from(env::args_os().next().unwrap_or_default());
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    if name.contains("agent") {
-        nth_agent::main()
-    } else if name.contains("queue-processor") {
+    if name.contains("queue-processor") {
         nth_queue_processor::main()
     } else if name.contains("eviction-guard") {
         nth_ops::guard::main()
+    } else if name.contains("agent") {
+        nth_agent::main()
     } else {
         eprintln!(
             "error: this file holds three programs, and its name {name:?} chooses none. \

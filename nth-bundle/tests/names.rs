@@ -14,7 +14,10 @@ fn help_of(name: &str) -> Output {
 #[test]
 fn each_name_runs_its_program() {
     for program in ["nth-agent", "nth-queue-processor", "nth-eviction-guard"] {
-        for name in [program.to_owned(), format!("/opt/agent/{program}-0.1.0")] {
+        for name in [
+            program.to_owned(),
+            format!("/opt/agent/{program}.agent-old"),
+        ] {
             let help = String::from_utf8(help_of(&name).stdout).unwrap();
             assert!(help.contains(&format!("Usage: {program}")), "{help}");
         }

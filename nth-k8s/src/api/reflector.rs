@@ -32,6 +32,8 @@ const WATCH_TIMEOUT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 10);
 /// In a storm, a watch that has caught up rests this long. Events cost less when read together.
 const STORM_PAUSE: Duration = Duration::from_millis(100);
 const CAUGHT_UP: Duration = Duration::from_millis(1);
+/// A process that is short of CPU waits for each event too, and must not rest after each.
+const BETWEEN_PAUSES: Duration = Duration::from_millis(25);
 /// The pause after a 429.
 const SHED_PAUSE: Duration = Duration::from_secs(2);
 /// The store counts as in sync through so many of them, since its readers would list in its place.
@@ -147,14 +149,18 @@ async fn follow<T: Watchable>(
         let at_least = sleep(Duration::from_millis(500));
         let ends = Instant::now() + WATCH_TIMEOUT;
         lock(store).set_live(true);
-        let mut asked = Instant::now();
+        let (mut asked, mut rested) = (Instant::now(), Instant::now());
         while let Some(event) = timeout_at(ends, events.try_next())
             .await
             .map_err(|_| call.unreachable("the watch went silent"))?
             .map_err(|error| call.unreachable(error))?
         {
-            if asked.elapsed() >= CAUGHT_UP && cluster.is_crowded() {
+            if asked.elapsed() >= CAUGHT_UP
+                && rested.elapsed() >= BETWEEN_PAUSES
+                && cluster.is_crowded()
+            {
                 sleep(STORM_PAUSE).await;
+                rested = Instant::now();
             }
             let mut store = lock(store);
             store.heard = Instant::now();

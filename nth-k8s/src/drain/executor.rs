@@ -11,7 +11,7 @@ use super::{
     load_balancers::NodeTargets,
     overdue::{self, Overdue, until},
     planner::{DrainingNode, Fate, PodDecision, Situation, fixed_fate, needs_workload, plan},
-    request::{News, Request},
+    request::{News, Request, RequestUpdate},
     room::RoomRequests,
     surroundings::Surroundings,
     volumes,
@@ -178,7 +178,7 @@ impl Drain {
                     self.set_deadline(&work);
                 }
                 Some(news) = self.news.recv() => {
-                    self.hear(news, job);
+                    self.hear(*news, job);
                     self.gather_changes(job).await;
                 }
                 pods = self.watcher.next() => match pods {
@@ -212,19 +212,20 @@ impl Drain {
         }
     }
 
-    fn hear(&mut self, news: News, job: &Job) {
-        let (uid, update) = *news;
+    fn hear(&mut self, (uid, update): (Arc<str>, RequestUpdate), job: &Job) {
         self.departures.hear(uid, update, &|step| job.report(step));
     }
 
     /// In a storm, lets further changes come before the next plan.
     async fn gather_changes(&mut self, job: &Job) {
-        if !self.announced || !self.drainer.cluster.is_crowded() {
+        // Without the watch, a list may be under way, and would keep its turn through the pause.
+        let cluster = &self.drainer.cluster;
+        if !(self.announced && cluster.is_crowded() && cluster.watched_pods().is_some()) {
             return;
         }
         let until = Instant::now() + STORM_PAUSE;
         while let Ok(Some(news)) = timeout_at(until, self.news.recv()).await {
-            self.hear(news, job);
+            self.hear(*news, job);
         }
         match self.watcher.next().now_or_never() {
             Some(Ok(pods)) => self.see(pods),

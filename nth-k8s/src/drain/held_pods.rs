@@ -5,7 +5,7 @@ use super::{
     departures::Departures,
     overdue::until,
     planner::{Answers, PodDecision, Situation, plan},
-    request::{News, Request},
+    request::{News, Request, RequestUpdate},
     workload::Workload,
     workload_watch::WorkloadWatch,
 };
@@ -137,7 +137,7 @@ pub(crate) async fn move_held_pods(
     };
     loop {
         while let Ok(update) = news.try_recv() {
-            held.hear(update);
+            held.hear(*update);
         }
         let mut wait = LONGEST_WAIT;
         if let Some(mut pods) = all_pods.group(&workload) {
@@ -149,7 +149,7 @@ pub(crate) async fn move_held_pods(
             wait = next_change.map_or(wait, |at| wait.min(until(at)));
         }
         tokio::select! {
-            Some(update) = news.recv() => held.hear(update),
+            Some(update) = news.recv() => held.hear(*update),
             _ = changes.changed() => {}
             () = changed(&mut held.workload) => {}
             () = sleep(wait) => {}
@@ -168,8 +168,7 @@ async fn changed(workload: &mut Option<WatchedWorkload>) {
 }
 
 impl HeldPods {
-    fn hear(&mut self, news: News) {
-        let (uid, update) = *news;
+    fn hear(&mut self, (uid, update): (Arc<str>, RequestUpdate)) {
         (self.departures).hear(uid, update, &|step| self.observer.step(step));
     }
 

@@ -253,11 +253,7 @@ impl Reporter {
         };
         if is_news {
             open.saved = Timestamp::MIN;
-            open.rendered = Timestamp::MIN;
-            // In a storm the next tick tells it, and counts each workload's pods once for all reports.
-            if self.open.len() < STORM {
-                self.tell_interim(instance, update.at);
-            }
+            self.tell_interim(instance, update.at);
         }
     }
 
@@ -300,10 +296,7 @@ impl Reporter {
         }
         self.workloads.refresh(now);
         let (mut settled, mut doomed, mut stale) = (Vec::new(), Vec::new(), Vec::new());
-        let interim = match self.open.len() {
-            ..STORM => INTERIM,
-            _ => INTERIM_SAVE,
-        };
+        let is_storm = self.open.len() >= STORM;
         for (instance, open) in &mut self.open {
             let is_whole =
                 !self.workloads.awaits_neighbours && open.episode.settle(now, &mut self.workloads);
@@ -311,6 +304,12 @@ impl Reporter {
             let last = ended.filter(|_| open.episode.has_ended());
             let is_hopeless = last.is_some_and(|at| now.duration_since(at) > RECOVERY_LIMIT);
             let is_doomed = power_off.is_some_and(|at| at.duration_since(now) <= LAST_WORDS);
+            let has_figures = open.saved > Timestamp::MIN;
+            let interim = if is_storm && has_figures {
+                INTERIM_SAVE
+            } else {
+                INTERIM
+            };
             if (is_whole || is_hopeless) && !open.is_loading {
                 settled.push(instance.clone());
             } else if self.ends_with_instance && is_doomed && !open.has_said_last_words {

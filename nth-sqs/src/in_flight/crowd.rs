@@ -3,7 +3,7 @@
 //! Ten times the nodes take ten times as long to drain, so at a fixed visibility timeout their
 //! messages would need a hundred times the extensions.
 
-use nth_core::{Action, Snapshots};
+use nth_core::{Action, Progress, Snapshots, Step};
 use std::{collections::HashSet, time::Duration};
 
 /// Up to this many messages, each is extended by one visibility timeout at a time.
@@ -23,11 +23,21 @@ pub(super) fn extension(visibility: Duration, held: usize) -> Option<Duration> {
 /// The events whose drain is saved on their Node. A successor resumes those without their message.
 pub(super) fn saved_drains(snapshots: &Snapshots) -> HashSet<EventKey> {
     let mut saved = HashSet::new();
-    for snapshot in snapshots.all() {
-        if snapshot.marked == Some(Action::Drain) {
-            let events = snapshot.events.iter().filter(|it| it.node_found);
-            let ids = events.map(|it| it.record.event.id.clone());
-            saved.extend(ids.map(|id| (snapshot.instance_id.clone(), id)));
+    // A drain with a deadline goes on, and counts as marked, even if its record was not written.
+    for snapshot in snapshots.all().iter().filter(|it| !it.mark_refused) {
+        for (_, progress) in snapshot.history.iter().map(|item| &**item) {
+            if let Progress::Step {
+                work,
+                step: Step::Marked(Action::Drain),
+                ..
+            } = progress
+            {
+                let ids = work
+                    .events
+                    .iter()
+                    .map(|(record, _)| record.event.id.clone());
+                saved.extend(ids.map(|id| (work.instance_id.clone(), id)));
+            }
         }
     }
     saved
@@ -36,6 +46,38 @@ pub(super) fn saved_drains(snapshots: &Snapshots) -> HashSet<EventKey> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use futures::FutureExt;
+    use nth_core::{EventRecord, InterruptionEvent, Kind, Timestamp, Work, testing};
+    use std::sync::Arc;
+
+    #[test]
+    fn only_the_events_that_were_written_on_the_node_count_as_saved() {
+        let (snapshots, now) = (Snapshots::default(), Timestamp::UNIX_EPOCH);
+        let work = |ids: &[&str]| {
+            let event = |id: &&str| Arc::new(InterruptionEvent::new(*id, Kind::Spot, "i-1", now));
+            let events = ids
+                .iter()
+                .map(|id| (EventRecord::new(event(id), now), Action::Drain));
+            Work::new("i-1", events.collect())
+        };
+        let saved_after = |ids, step| {
+            let (job, _changes, mut steps) = testing::job(work(ids));
+            job.report(step);
+            let reported = steps.next().now_or_never().flatten().unwrap();
+            snapshots.apply(now, reported.1.clone());
+            Vec::from_iter(saved_drains(&snapshots).into_iter().map(|(_, id)| id))
+        };
+        snapshots.apply(now, Progress::Started(work(&["first"]).into()));
+        let found = || Step::NodeFound(Arc::default());
+        assert!(saved_after(&["first"][..], found()).is_empty());
+        assert_eq!(
+            saved_after(&["first"], Step::Marked(Action::Drain)),
+            ["first"]
+        );
+        assert_eq!(saved_after(&["first", "joined"], found()), ["first"]);
+        let (mark, reason) = ("cordon".into(), "timed out".into());
+        assert!(saved_after(&["first"], Step::MarkRefused { mark, reason }).is_empty());
+    }
 
     #[test]
     fn the_extension_grows_with_the_crowd_within_a_limit() {

@@ -211,7 +211,7 @@ impl Cloud {
                 (shop.is_drained(node).await?, "may be terminated")
             };
             *timely = Some(may_go_on && completion.result == "CONTINUE");
-            story.note(Tone::Good, &format!("Hook released: {node} {next}"));
+            story.note(Tone::Good, &format!("Hook completed: {node} {next}"));
         }
         // Late enough that a hook released without waiting would have shown.
         if !self.launched_is_ready && story.emptied_after.is_some() {
@@ -255,11 +255,11 @@ async fn check(shop: &Shop, story: &Story<'_>, cloud: &Cloud, sent: usize) -> Re
         ),
         (
             cloud.were_timely(false),
-            "Each terminate hook was released once its node was empty".into(),
+            "Each terminate hook was completed once its node was empty".into(),
         ),
         (
             cloud.were_timely(true),
-            format!("The launch hook was released once {LAUNCHED} was ready"),
+            format!("The launch hook was completed once {LAUNCHED} was ready"),
         ),
         (
             once.count() == sent,

@@ -65,7 +65,7 @@ impl<'a> Reclaim<'a> {
         }
         if released {
             self.released = true;
-            let text = "The old pod is released from its ReplicaSet, and keeps serving";
+            let text = "The old pod is taken out of its ReplicaSet, and keeps serving";
             self.tell(at, Tone::Bold, text);
         }
         for event in events.iter().filter(|event| event.app == self.old.app) {

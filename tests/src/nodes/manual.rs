@@ -182,7 +182,7 @@ impl Reader<'_> {
     async fn wait_for_pods(&mut self, count: usize) -> Result<()> {
         let api = Api::<Pod>::namespaced(self.cluster.client.clone(), "kube-system");
         let ours = ListParams::default().labels("app.kubernetes.io/instance=nth");
-        let pods = wait::until_some(&format!("{count} ready pods"), async || {
+        let pods = wait::until_some("nth's pods", async || {
             let pods = api.list(&ours).await?.items;
             Ok((pods.len() == count && pods.iter().all(is_ready)).then_some(pods))
         });

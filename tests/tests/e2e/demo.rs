@@ -30,7 +30,7 @@ async fn the_demo_shows_an_outage_under_evict_and_none_under_replace_first() -> 
         "Spot notice",
         "is cordoned",
         "DOWN      The old pod is evicted",
-        "up        The old pod is released",
+        "up        The old pod is taken out",
         "up        The old pod is evicted",
         "ok      evict:          checkout was down for",
         "ok      replace-first:  checkout was never down",
@@ -42,15 +42,15 @@ async fn the_demo_shows_an_outage_under_evict_and_none_under_replace_first() -> 
 }
 
 #[tokio::test]
-async fn the_queue_demo_drains_nodes_and_releases_their_hooks() -> Result<()> {
+async fn the_queue_demo_drains_nodes_and_completes_their_hooks() -> Result<()> {
     let (mut demo, folder) = start(&["queue"])?;
     for stage in [
         "2/5",
         "Spot warning",
         "node-a is cordoned",
-        "Hook released: node-b",
-        "Hook released: node-c",
-        "Hook released: node-f",
+        "Hook completed: node-b",
+        "Hook completed: node-c",
+        "Hook completed: node-f",
         "5/5",
     ] {
         demo.wait_for_log(stage).await?;

@@ -96,7 +96,7 @@ impl Situation<'_> {
                 && needs_workload(pod, self.settings)
             {
                 decision.note = Some((
-                    "is evicted at once",
+                    "is asked to leave at once",
                     "its grace period leaves no time to wait",
                 ));
             }
