@@ -60,6 +60,8 @@ pub async fn run(cluster: &Cluster, aws: &Aws) -> Result<()> {
     fs::create_dir(reader.folder.join("deploy"))?;
     symlink(files::path(files::CHART), reader.folder.join("deploy/helm"))?;
     Namespace::create(cluster.client.clone(), "shop").await?;
+    let pod = format!("kubectl -n shop run idle --image=nth:{VERSION} -- placeholder");
+    output_of(&mut reader.shell(&pod)).await?;
     metadata_mode(&mut reader).await?;
     guard(&mut reader).await?;
     queue_mode(&mut reader).await?;
