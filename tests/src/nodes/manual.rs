@@ -117,7 +117,10 @@ async fn guard(reader: &mut Reader<'_>) -> Result<()> {
         .await?;
     reader.wait_for_pods(4).await?;
     reader.follow("kubectl label", "").await?;
-    reader.follow("kubectl -n", "guard doctor").await?;
+    // The API server takes a moment to learn the guard's certificate and address.
+    let doctor = reader.take("kubectl -n", "guard doctor")?;
+    let passes = async || Ok(output_of(&mut reader.shell(&doctor)).await.is_ok());
+    wait::until("the guard's doctor to pass", passes).await?;
     reader.follow("kubectl get events -n shop", "").await?;
     reader.uninstall().await
 }
