@@ -44,6 +44,7 @@ impl<R: Clone> EventStore<R> {
         if entry.state == State::Unconfirmed {
             entry.state = State::Waiting;
         }
+        entry.hand_over_if_put_off(&self.policy, now);
         let Some(receipt) = receipt.filter(|_| entry.receipts.len() < RECEIPTS_PER_EVENT) else {
             return Ok(());
         };
@@ -146,6 +147,9 @@ impl<R: Clone> EventStore<R> {
         let changed = is_idle && self.update(&heard, now);
         if let Some(entry) = entry_mut(&mut self.instances, key) {
             entry.unsaved |= changed && !entry.receipts.is_empty();
+            if !is_new {
+                entry.hand_over_if_put_off(&self.policy, now);
+            }
             if entry.state == State::Done && !entry.unsaved {
                 entry.settle(Settlement::Done, &mut self.commands);
             }

@@ -176,6 +176,13 @@ impl<R> Entry<R> {
         self.hands_over || self.action(policy) >= Action::Taint
     }
 
+    /// A message that came while the event was due must not be held until its new time.
+    pub fn hand_over_if_put_off(&mut self, policy: &Policy, now: Now) {
+        if !self.hands_over && !self.receipts.is_empty() && policy.due(&self.event) > now.wall {
+            (self.hands_over, self.unsaved) = (true, true);
+        }
+    }
+
     pub fn is_running(&self) -> bool {
         matches!(self.state, State::Running(_))
     }

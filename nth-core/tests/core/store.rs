@@ -217,6 +217,30 @@ fn an_event_that_its_source_cannot_hold_is_recorded_first() {
 }
 
 #[test]
+fn a_held_message_is_let_go_when_a_newer_update_puts_its_event_off() {
+    let update = |window, updated| {
+        let mut event = event("m", Kind::Maintenance, "i-1", window);
+        event.updated = Some(crate::time(updated));
+        event
+    };
+    for is_saved in [true, false] {
+        let mut store =
+            store(|policy| policy.maintenance_lead_time = Some(Duration::from_secs(60)));
+        store.add(update(30, 1), Some("m"), false, at(5)).unwrap();
+        let newer = update(900_000, 2);
+        if is_saved {
+            let record = EventRecord::new(Arc::new(newer), crate::time(2));
+            store.resume(record, None, at(5)).unwrap();
+        } else {
+            store.add(newer, None, false, at(5)).unwrap();
+        }
+        assert_eq!(poll(&mut store, 5), ["record i-1"], "{is_saved}");
+        store.write_ended("i-1", Ok(Outcome::Done), at(5));
+        assert_eq!(poll(&mut store, 5), ["recorded m"]);
+    }
+}
+
+#[test]
 fn a_full_store_forgets_finished_events_before_it_refuses_new_ones() {
     let mut store = store(|_| {}).with_capacity(1);
     add(&mut store, "s", Kind::Spot, "i-1", 0, 0);
