@@ -4,14 +4,15 @@ use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use nth_tests::aws::messages::dated;
 use nth_tests::fixtures::PodSpec;
+use nth_tests::proxy::Link;
 use serde_json::Value;
 
 use super::{
     POD, deliver, health, in_two_weeks, minutes_ago, restart, stays_cordoned, stays_schedulable,
 };
-use crate::queue::faults::SHORT_VISIBILITY;
+use crate::queue::faults::{SHORT_VISIBILITY, behind_proxy};
 use crate::queue::scene::QueueScene;
-use crate::scene::Env;
+use crate::scene::{Env, start};
 
 /// With a lead time, the marks show which window the processor believes.
 const ENV: Env = &[("MAINTENANCE_LEAD_TIME", "1h"), SHORT_VISIBILITY];
@@ -68,6 +69,26 @@ async fn an_older_update_does_not_bring_the_window_forward_after_a_restart() -> 
 
     drains_nothing(&scene, update(&scene, soon(), 10)).await?;
     drains(&scene, update(&scene, soon(), 0)).await
+}
+
+#[tokio::test]
+async fn an_older_update_that_comes_before_the_nodes_are_read_is_deleted() -> Result<()> {
+    let scene = busy_scene("state-older-first").await?;
+    let mut processor = scene.processor(ENV).await?;
+    deliver(&scene, update(&scene, in_two_weeks(), 5)).await?;
+    processor.kill()?;
+
+    let (command, mut proxy) = behind_proxy(&scene, ENV).await?;
+    proxy.set(Link::Down).await?;
+    let mut processor = start(command).await?;
+    let older = scene.aws.send(update(&scene, soon(), 10));
+    processor
+        .wait_for_log("Interruption event received")
+        .await?;
+    proxy.set(Link::Up).await?;
+
+    scene.wait_until_deleted(older).await?;
+    tokio::try_join!(stays_schedulable(&scene), scene.pods_stay(&[POD])).map(drop)
 }
 
 #[tokio::test]
