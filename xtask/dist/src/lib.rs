@@ -3,6 +3,7 @@
 pub mod chart;
 pub mod dependencies;
 pub mod image;
+pub mod manual;
 pub mod root;
 pub mod tree;
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use clap::Parser;
 use nth_dist::tree::{Tree, gzip, read, sha256};
-use nth_dist::{LICENSE, PROGRAMS, VERSION, chart, dependencies, image, root};
+use nth_dist::{LICENSE, PROGRAMS, VERSION, chart, dependencies, image, manual, root};
 
 const README: &[u8] = include_bytes!("../README.md");
 
@@ -58,6 +58,7 @@ fn main() -> Result<()> {
     let mut layer = root::assemble(&options.binaries, &options.ca_certificates)?;
     let mut release = Tree::default();
     if let Some(workspace) = &options.workspace {
+        manual::add(&mut release, &name, workspace)?;
         let crates = dependencies::linked(workspace)?;
         let notices = dependencies::notices(&crates)?;
         for (tree, folder, libraries) in [

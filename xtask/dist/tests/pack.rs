@@ -133,5 +133,28 @@ fn the_image_and_the_archive_name_what_is_linked_in_and_nothing_else() -> Result
         assert!(notices.contains("Tokio Contributors"));
         assert_eq!(bill.contains("libc.so.6"), has_libc);
     }
+    let readme = fs::read_to_string(folder.join(name).join("README.md"))?;
+    for link in readme.split("](").skip(1) {
+        let path = link.split([')', '#']).next().unwrap_or_default();
+        let is_packed = folder.join(name).join(path).is_file();
+        assert!(is_packed || path.starts_with("https://"), "{path}");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_programs_that_ship_are_stripped() -> Result<()> {
+    // Cargo shows its plan, without building it, only as an unstable option.
+    let output = Command::new(env!("CARGO"))
+        .env("RUSTC_BOOTSTRAP", "1")
+        .args(["build", "-Zunstable-options", "--unit-graph", "--locked"])
+        .args(["--profile=ship", "-pnth-bundle", "-pnth-entrypoint"])
+        .output()?;
+    assert!(output.status.success(), "{output:?}");
+    let plan: Value = serde_json::from_slice(&output.stdout)?;
+    let roots: Vec<usize> = serde_json::from_value(plan["roots"].clone())?;
+    let strips = (roots.iter()).map(|root| &plan["units"][root]["profile"]["strip"]);
+    let levels: Vec<_> = strips.map(|it| it["resolved"]["Named"].as_str()).collect();
+    assert_eq!(levels, [Some("symbols"); 2]);
     Ok(())
 }
