@@ -35,6 +35,7 @@ pub struct Spec {
     is_stateful: bool,
     is_local: bool,
     grace_seconds: u32,
+    start_seconds: u32,
 }
 
 impl Spec {
@@ -51,6 +52,7 @@ impl Spec {
             is_stateful: false,
             is_local: false,
             grace_seconds: 30,
+            start_seconds: 0,
         }
     }
 
@@ -87,14 +89,25 @@ impl Spec {
         self
     }
 
+    /// Keeps each pod from turning Ready for this long.
+    pub fn starts_in(mut self, seconds: u32) -> Self {
+        self.start_seconds = seconds;
+        self
+    }
+
     async fn create(self, namespace: &Namespace) -> Result<App> {
         let (metadata, labels) = (json!({"name": self.name}), json!({"app": self.name}));
         let container = json!({
             "name": "main",
             "image": files::app_image(),
             "args": [self.stop, PORT.to_string()],
-            // The timeout is for busy test machines.
-            "readinessProbe": {"httpGet": {"port": PORT}, "periodSeconds": 1, "timeoutSeconds": 5},
+            "readinessProbe": {
+                "httpGet": {"port": PORT},
+                "initialDelaySeconds": self.start_seconds,
+                "periodSeconds": 1,
+                // For busy test machines.
+                "timeoutSeconds": 5,
+            },
         });
         let spec = json!({
             "replicas": self.replicas,

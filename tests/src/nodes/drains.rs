@@ -19,7 +19,9 @@ use crate::{guard, wait};
 const REPLICAS: usize = 2;
 
 pub async fn without_and_with_guard(cluster: &mut Cluster, release: &Release) -> Result<()> {
-    let apps = Apps::deploy(cluster, Spec::plain()).await?;
+    // On a fast machine, a quick replacement can serve before the kubelet has stopped the old pod.
+    let specs = Spec::plain().into_iter().map(|spec| spec.starts_in(5));
+    let apps = Apps::deploy(cluster, specs.collect()).await?;
     release.wait_until_ready(REPLICAS).await?;
     println!("Without the guard");
     let outcomes = drain(cluster, &apps, async || Ok(())).await?;
