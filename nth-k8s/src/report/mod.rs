@@ -6,6 +6,7 @@
 mod archive;
 mod episode;
 mod format;
+mod neighbours;
 mod readiness;
 mod reporter;
 mod spans;

@@ -237,12 +237,11 @@ impl Readiness {
         self.replicas.values().filter(was_ready).count()
     }
 
-    /// How many pods on other nodes were ready before `time`, and still look so.
-    pub fn survivors(&self, own_node: &str, time: Timestamp) -> usize {
-        let is_old = |it: &Replica| it.lives.last().is_some_and(|life| life.likely_from < time);
+    /// How many pods on other nodes look ready.
+    pub fn survivors(&self, own_node: &str) -> usize {
         let is_elsewhere = |it: &Replica| !it.node.is_empty() && *it.node != *own_node;
         (self.replicas.values())
-            .filter(|it| it.is_ready() && is_old(it) && is_elsewhere(it))
+            .filter(|it| it.is_ready() && is_elsewhere(it))
             .count()
     }
 

@@ -290,16 +290,16 @@ impl Reporter {
             let left = open.episode.power_off().map(|at| at.duration_since(now));
             let is_near = left.is_some_and(|left| left.is_positive() && left <= LAST_LOOKS);
             if self.ends_with_instance {
-                let Report { node, received, .. } = &open.episode.report;
-                self.workloads.ask_neighbours(node, *received, is_near);
+                self.workloads
+                    .ask_neighbours(&open.episode.report.node, is_near);
             }
         }
         self.workloads.refresh(now);
         let (mut settled, mut doomed, mut stale) = (Vec::new(), Vec::new(), Vec::new());
         let is_storm = self.open.len() >= STORM;
         for (instance, open) in &mut self.open {
-            let is_whole =
-                !self.workloads.awaits_neighbours && open.episode.settle(now, &mut self.workloads);
+            let is_whole = !self.workloads.neighbours.are_awaited()
+                && open.episode.settle(now, &mut self.workloads);
             let (ended, power_off) = (open.episode.report.ended, open.episode.power_off());
             let last = ended.filter(|_| open.episode.has_ended());
             let is_hopeless = last.is_some_and(|at| now.duration_since(at) > RECOVERY_LIMIT);

@@ -1,18 +1,20 @@
 //! Keeps the readiness of the interrupted workloads current: from the watch of all pods if there
 //! is one, and else by a few lists, one at a time and behind every other request.
 
-use super::readiness::Readiness;
+use super::{
+    neighbours::{Deadlines, Neighbours},
+    readiness::Readiness,
+};
 use crate::{
     Cluster, Error,
-    api::{ObjectList, Priority, list_cordoned_nodes, list_pods_in},
+    api::{ObjectList, Priority, list_pods_in},
     drain::owner::{self, OwnerState},
-    model::{Node, Pod},
-    record::Record,
+    model::Pod,
 };
 use jiff::Timestamp;
 use nth_core::PodRef;
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::Duration,
 };
@@ -26,8 +28,6 @@ const PAUSE_PER_POD: Duration = Duration::from_millis(10);
 const MOST_APPS_A_LIST: usize = 50;
 /// How often a workload that is short of pods, and is not making any, is asked how many it wants.
 const OWNER_INTERVAL: Duration = Duration::from_secs(10);
-const NEIGHBOUR_INTERVAL: Duration = Duration::from_secs(60);
-const LAST_NEIGHBOUR_INTERVAL: Duration = Duration::from_secs(4);
 const FEW_SURVIVORS: usize = 3;
 
 pub(super) struct Followed {
@@ -49,7 +49,7 @@ pub(super) enum Answer {
     /// With the workloads that it was for, and when it was asked for.
     Pods(Vec<Arc<str>>, Timestamp, Result<ObjectList<Pod>, Error>),
     Desired(Arc<str>, Option<usize>),
-    Neighbours(HashMap<Arc<str>, Timestamp>),
+    Neighbours(Result<Deadlines, Error>),
 }
 
 pub(super) struct Workloads {
@@ -57,10 +57,7 @@ pub(super) struct Workloads {
     pub by_name: BTreeMap<Arc<str>, Followed>,
     /// One at most, besides that for the neighbours.
     pub requests: JoinSet<Answer>,
-    /// The deadlines of other agents' nodes, whose pods will look ready after they have lost power.
-    neighbours: HashMap<Arc<str>, Timestamp>,
-    neighbours_asked: Option<Instant>,
-    pub awaits_neighbours: bool,
+    pub neighbours: Neighbours,
 }
 
 impl Workloads {
@@ -69,9 +66,7 @@ impl Workloads {
             cluster: cluster.clone(),
             by_name: BTreeMap::new(),
             requests: JoinSet::new(),
-            neighbours: HashMap::new(),
-            neighbours_asked: None,
-            awaits_neighbours: false,
+            neighbours: Neighbours::default(),
         }
     }
 
@@ -98,7 +93,7 @@ impl Workloads {
     /// Takes in what the watch has brought, and starts the request that is due.
     pub fn refresh(&mut self, now: Timestamp) {
         if self.by_name.is_empty() {
-            self.neighbours.clear();
+            self.neighbours.forget();
         }
         let watched = self.cluster.watched_pods();
         for (name, followed) in &mut self.by_name {
@@ -129,40 +124,27 @@ impl Workloads {
 
     /// For an agent: reads the other nodes' deadlines, if a report may turn on them. In a mass reclaim
     /// that list is long, so it is read only for few survivors, or once the own node `is_going`.
-    pub fn ask_neighbours(&mut self, own_node: &str, since: Timestamp, is_going: bool) {
-        let pause = if is_going {
-            LAST_NEIGHBOUR_INTERVAL
-        } else {
-            NEIGHBOUR_INTERVAL
-        };
+    pub fn ask_neighbours(&mut self, own_node: &str, is_going: bool) {
         let matters = |it: &Followed| {
-            is_going || (1..=FEW_SURVIVORS).contains(&it.readiness.survivors(own_node, since))
+            is_going || (1..=FEW_SURVIVORS).contains(&it.readiness.survivors(own_node))
         };
-        if self.neighbours_asked.is_some_and(|at| at.elapsed() < pause)
-            || !self.by_name.values().any(matters)
-        {
-            return;
+        let matters = self.by_name.values().any(matters);
+        if self.neighbours.take_turn(matters, is_going) {
+            let (cluster, own_node) = (self.cluster.clone(), own_node.to_owned());
+            self.requests.spawn(async move {
+                Answer::Neighbours(Neighbours::read(&cluster, &own_node).await)
+            });
         }
-        (self.neighbours_asked, self.awaits_neighbours) = (Some(Instant::now()), true);
-        let (cluster, own_node) = (self.cluster.clone(), own_node.to_owned());
-        self.requests.spawn(async move {
-            let list = list_cordoned_nodes();
-            let listed = cluster.list_cached::<Node>(&list, Priority::Routine).await;
-            let nodes = listed.map(|it| it.items).unwrap_or_default();
-            let others = nodes.iter().filter(|node| *node.name != own_node);
-            let doomed =
-                |node: &Arc<Node>| Some((node.name.clone(), Record::of(node).power_off()?));
-            Answer::Neighbours(others.filter_map(doomed).collect())
-        });
     }
 
     /// Notes the pods on those nodes that have lost power by `now`.
     pub fn cut_neighbours(&mut self, now: Timestamp) {
-        if self.neighbours.is_empty() {
+        let deadlines = &self.neighbours.deadlines;
+        if deadlines.is_empty() {
             return;
         }
         for followed in self.by_name.values_mut() {
-            followed.readiness.cut_power(&self.neighbours, now);
+            followed.readiness.cut_power(deadlines, now);
         }
     }
 
@@ -223,10 +205,7 @@ impl Workloads {
     pub fn hear(&mut self, answer: Answer) {
         let (names, asked, listed) = match answer {
             Answer::Pods(names, asked, listed) => (names, asked, listed),
-            Answer::Neighbours(nodes) => {
-                self.awaits_neighbours = false;
-                return self.neighbours.extend(nodes);
-            }
+            Answer::Neighbours(answer) => return self.neighbours.hear(answer),
             Answer::Desired(name, desired) => {
                 let followed = self.by_name.get_mut(&name);
                 return followed.into_iter().for_each(|it| it.desired = desired);

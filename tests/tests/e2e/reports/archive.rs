@@ -9,15 +9,11 @@ use nth_tests::downtime::Downtime;
 use nth_tests::fixtures;
 use serde_json::{Value, json};
 
-use super::{keeper, kept_when, workload};
+use super::{keep, keeper, kept_when, workload};
 use crate::policy::rig::{Mode, Rig};
 use crate::queue::scene::{QueueScene, Setup};
 use crate::scene::{QUIET, ours};
 use crate::strategies::app::App;
-
-fn keep(namespace: &str) -> [(&str, &str); 2] {
-    [("KEEP_REPORTS", "true"), ("REPORTS_NAMESPACE", namespace)]
-}
 
 #[tokio::test]
 async fn an_agent_saves_what_it_knows_before_its_instance_goes() -> Result<()> {

@@ -5,20 +5,26 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::Timestamp;
 use nth_tests::cluster::Role;
-use nth_tests::imds::Imds;
+use nth_tests::imds::{Imds, Maintenance};
 use nth_tests::kubelet::NodeSpec;
 use nth_tests::{process::Process, product};
 use serde_json::json;
 
-use super::{JSON_LOGS, first_logged, workload};
+use super::{JSON_LOGS, first_logged, keep, keeper, kept_when, workload};
 use crate::scene::{QUIET, Scene, start};
 use crate::strategies::app::{App, one_per_node, template};
 
-/// Runs `web` on the scene's node and on a second one, which has an agent of its own.
+/// Runs `web` on the scene's node and on a second one.
 async fn two_nodes(scene: &Scene) -> Result<(Imds, Process)> {
+    let second = second_node(scene).await?;
+    App::deployment_of(scene, one_per_node(scene, "web"), 2).await?;
+    Ok(second)
+}
+
+/// Adds a node with an agent of its own, which leaves the pods where they are.
+async fn second_node(scene: &Scene) -> Result<(Imds, Process)> {
     let second = NodeSpec::new(&format!("{}-second", scene.name), &scene.name);
     scene.kubelet.register(&second).await?;
-    App::deployment_of(scene, one_per_node(scene, "web"), 2).await?;
     let imds = Imds::start(&second.instance_id).await?;
     let mut command = product::agent(&second.name, &scene.account.kubeconfig, &imds.url())?;
     command.env("CORDON_ONLY", "true");
@@ -58,6 +64,33 @@ async fn a_replica_that_only_looks_ready_on_a_dead_node_hides_no_outage() -> Res
     scene.kubelet.resume_starts();
     let report = first_logged(&agent).await?;
     assert_eq!(report["outcome"], "outage", "{report:#}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_dead_replica_that_turned_ready_after_the_notice_hides_no_outage() -> Result<()> {
+    let scene = Scene::with_role("report-young", keeper(Role::watching())).await?;
+    let web = App::deployment_of(&scene, one_per_node(&scene, "web"), 1).await?;
+    let env = [&keep(&scene.name)[..], &[("MAINTENANCE_LEAD_TIME", "1h")]].concat();
+    let mut agent = scene.agent(&env).await?;
+    let reboot = |window| {
+        [Maintenance::new(
+            "instance-event-1",
+            "system-reboot",
+            window,
+        )]
+    };
+    let tomorrow = Timestamp::now() + Duration::from_hours(24);
+    scene.imds.set_maintenance(&reboot(tomorrow));
+    agent.wait_for_log("Interruption event received").await?;
+
+    let (imds, mut other) = second_node(&scene).await?;
+    web.patch(json!({"spec": {"replicas": 2}})).await?;
+    scene.namespace.wait_until_running("web", 2).await?;
+    imds.set_spot("terminate", Timestamp::now());
+    other.wait_for_log("successfully cordoned").await?;
+    scene.imds.set_maintenance(&reboot(Timestamp::now()));
+    kept_when(&scene, |kept| kept["reports"][0]["outcome"] == "outage").await?;
     Ok(())
 }
 

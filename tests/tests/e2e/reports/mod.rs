@@ -15,6 +15,10 @@ use crate::scene::Scene;
 
 const JSON_LOGS: (&str, &str) = ("JSON_LOGGING", "true");
 
+fn keep(namespace: &str) -> [(&str, &str); 2] {
+    [("KEEP_REPORTS", "true"), ("REPORTS_NAMESPACE", namespace)]
+}
+
 fn keeper(role: Role) -> Role {
     role.allow(
         "",
