@@ -58,6 +58,16 @@ struct Listing {
     by_group: HashMap<Arc<str>, Vec<Arc<Node>>>,
 }
 
+/// `None` if there is none of that name.
+pub(crate) async fn get_node(
+    cluster: &Cluster,
+    name: &str,
+    priority: Priority,
+) -> Result<Option<Arc<Node>>, Error> {
+    let call = Call::get("get nodes", &node_requests(), name);
+    found(cluster.fetch(&call, priority).await)
+}
+
 fn node_requests() -> Request {
     Request::new("/api/v1/nodes")
 }
@@ -97,11 +107,7 @@ impl Nodes {
         name: &str,
         priority: Priority,
     ) -> Result<Option<Arc<Node>>, Error> {
-        found(
-            self.cluster
-                .fetch(&Call::get("get nodes", &node_requests(), name), priority)
-                .await,
-        )
+        get_node(&self.cluster, name, priority).await
     }
 
     /// Sends a merge patch. `None` if the node has gone.

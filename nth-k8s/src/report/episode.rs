@@ -110,6 +110,8 @@ struct Affected {
     result: Option<Box<WorkloadReport>>,
     /// How many pods were ready at `since`, once they have been looked at.
     replicas: Option<usize>,
+    /// Since when it has looked whole, while its pods' nodes are checked.
+    whole_since: Option<Timestamp>,
 }
 
 pub(super) struct Episode {
@@ -155,6 +157,7 @@ impl Episode {
                 earlier: None,
                 result: (!goes_on).then(|| workload.clone().into()),
                 replicas: None,
+                whole_since: None,
             });
             if goes_on {
                 workloads.follow(&name, None);
@@ -269,6 +272,7 @@ impl Episode {
                     earlier: None,
                     result: None,
                     replicas: None,
+                    whole_since: None,
                 });
                 if let Some(earlier) = affected.result.take() {
                     (affected.since, affected.earlier, affected.replicas) =
@@ -365,6 +369,7 @@ impl Episode {
                 continue;
             };
             let (readiness, since) = (&followed.readiness, affected.since);
+            let whole_since = affected.whole_since.take().unwrap_or(now);
             if readiness.seen.is_none_or(|seen| seen < since) {
                 continue;
             }
@@ -383,10 +388,12 @@ impl Episode {
             {
                 continue;
             }
-            if !was_harmed || followed.ready >= before.min(followed.desired.unwrap_or(before)) {
-                affected.result = Some(affected.measure(name, Some(followed), now, true).into());
-            } else {
+            if was_harmed && followed.ready < before.min(followed.desired.unwrap_or(before)) {
                 followed.is_in_doubt = true;
+            } else if was_harmed && !workloads.neighbours.confirm(readiness, whole_since) {
+                affected.whole_since = Some(whole_since);
+            } else {
+                affected.result = Some(affected.measure(name, Some(followed), now, true).into());
             }
         }
         self.has_ended() && self.followed().next().is_none()

@@ -145,6 +145,19 @@ impl Readiness {
         }
     }
 
+    /// The node is back in service. Its pods count again from the next look at them.
+    pub fn restore_power(&mut self, node: &str) {
+        for replica in self.replicas.values_mut().filter(|it| *it.node == *node) {
+            let Some(lost) = replica.lost_at.take() else {
+                continue;
+            };
+            for life in replica.lives.iter_mut().filter(|it| it.from <= lost) {
+                life.until = Some(life.until.map_or(lost, |until| until.min(lost)));
+            }
+            self.steps.take();
+        }
+    }
+
     pub fn set_lost(&mut self, uid: &str, at: Option<Timestamp>) {
         if let Some(replica) = self.replicas.get_mut(uid).filter(|it| it.lost_at != at) {
             replica.lost_at = at;
@@ -237,12 +250,10 @@ impl Readiness {
         self.replicas.values().filter(was_ready).count()
     }
 
-    /// How many pods on other nodes look ready.
-    pub fn survivors(&self, own_node: &str) -> usize {
-        let is_elsewhere = |it: &Replica| !it.node.is_empty() && *it.node != *own_node;
-        (self.replicas.values())
-            .filter(|it| it.is_ready() && is_elsewhere(it))
-            .count()
+    /// The node of each pod that looks ready.
+    pub fn ready_nodes(&self) -> impl Iterator<Item = &Arc<str>> {
+        let ready = self.replicas.values().filter(|it| it.is_ready());
+        ready.map(|it| &it.node).filter(|node| !node.is_empty())
     }
 
     pub fn has_unready_since(&self, time: Timestamp) -> bool {
@@ -366,6 +377,23 @@ mod tests {
         readiness.stop("a", at(100.25));
         readiness.see(&[pod("c", 100, Some(100))], at(100.75), true);
         assert_eq!(below(&readiness, 1), [(100.25, 100.75)]);
+    }
+
+    #[test]
+    fn a_pod_on_a_node_that_returns_was_down_until_it_turned_ready_again() {
+        let on_b = |ready| {
+            let node = "b".into();
+            [Arc::new(Pod {
+                node,
+                ..Pod::clone(&pod("b", 0, Some(ready)))
+            })]
+        };
+        let mut readiness = Readiness::default();
+        readiness.see(&on_b(5), at(100.0), false);
+        readiness.cut_power(&[("b".into(), at(110.0))].into(), at(120.0));
+        readiness.restore_power("b");
+        readiness.see(&on_b(140), at(150.0), false);
+        assert_eq!(below(&readiness, 1), [(110.0, 140.5)]);
     }
 
     #[test]

@@ -290,16 +290,14 @@ impl Reporter {
             let left = open.episode.power_off().map(|at| at.duration_since(now));
             let is_near = left.is_some_and(|left| left.is_positive() && left <= LAST_LOOKS);
             if self.ends_with_instance {
-                self.workloads
-                    .ask_neighbours(&open.episode.report.node, is_near);
+                (self.workloads).ask_neighbours(&open.episode.report.node, is_near, now);
             }
         }
         self.workloads.refresh(now);
         let (mut settled, mut doomed, mut stale) = (Vec::new(), Vec::new(), Vec::new());
         let is_storm = self.open.len() >= STORM;
         for (instance, open) in &mut self.open {
-            let is_whole = !self.workloads.neighbours.are_awaited()
-                && open.episode.settle(now, &mut self.workloads);
+            let is_whole = open.episode.settle(now, &mut self.workloads);
             let (ended, power_off) = (open.episode.report.ended, open.episode.power_off());
             let last = ended.filter(|_| open.episode.has_ended());
             let is_hopeless = last.is_some_and(|at| now.duration_since(at) > RECOVERY_LIMIT);
@@ -323,7 +321,7 @@ impl Reporter {
         stale.iter().for_each(|it| self.tell_interim(it, now));
         let open = self.open.values();
         let followed: BTreeSet<_> = open.flat_map(|open| open.episode.followed()).collect();
-        (self.workloads.by_name).retain(|name, _| followed.contains(name));
+        self.workloads.keep(&followed);
     }
 
     fn tell_interim(&mut self, instance: &str, now: Timestamp) {

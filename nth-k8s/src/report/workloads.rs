@@ -2,7 +2,7 @@
 //! is one, and else by a few lists, one at a time and behind every other request.
 
 use super::{
-    neighbours::{Deadlines, Neighbours},
+    neighbours::{Neighbours, Sight},
     readiness::Readiness,
 };
 use crate::{
@@ -28,7 +28,6 @@ const PAUSE_PER_POD: Duration = Duration::from_millis(10);
 const MOST_APPS_A_LIST: usize = 50;
 /// How often a workload that is short of pods, and is not making any, is asked how many it wants.
 const OWNER_INTERVAL: Duration = Duration::from_secs(10);
-const FEW_SURVIVORS: usize = 3;
 
 pub(super) struct Followed {
     pub readiness: Readiness,
@@ -49,7 +48,7 @@ pub(super) enum Answer {
     /// With the workloads that it was for, and when it was asked for.
     Pods(Vec<Arc<str>>, Timestamp, Result<ObjectList<Pod>, Error>),
     Desired(Arc<str>, Option<usize>),
-    Neighbours(Result<Deadlines, Error>),
+    Neighbours(Sight),
 }
 
 pub(super) struct Workloads {
@@ -86,15 +85,20 @@ impl Workloads {
         &mut followed.readiness
     }
 
+    /// Stops following all others.
+    pub fn keep(&mut self, names: &BTreeSet<&Arc<str>>) {
+        self.by_name.retain(|name, _| names.contains(name));
+        if self.by_name.is_empty() {
+            self.neighbours.forget();
+        }
+    }
+
     pub fn readiness(&mut self, name: &str) -> Option<&mut Readiness> {
         Some(&mut self.by_name.get_mut(name)?.readiness)
     }
 
     /// Takes in what the watch has brought, and starts the request that is due.
     pub fn refresh(&mut self, now: Timestamp) {
-        if self.by_name.is_empty() {
-            self.neighbours.forget();
-        }
         let watched = self.cluster.watched_pods();
         for (name, followed) in &mut self.by_name {
             if let Some(all) = &watched {
@@ -117,23 +121,22 @@ impl Workloads {
         for followed in self.by_name.values_mut() {
             followed.ready = followed.readiness.ready();
         }
-        if self.requests.is_empty() && !self.ask_owner() && watched.is_none() {
+        let is_idle = self.requests.len() <= self.neighbours.is_looking().into();
+        if is_idle && !self.ask_owner() && watched.is_none() {
             self.poll();
         }
     }
 
-    /// For an agent: reads the other nodes' deadlines, if a report may turn on them. In a mass reclaim
-    /// that list is long, so it is read only for few survivors, or once the own node `is_going`.
-    pub fn ask_neighbours(&mut self, own_node: &str, is_going: bool) {
-        let matters = |it: &Followed| {
-            is_going || (1..=FEW_SURVIVORS).contains(&it.readiness.survivors(own_node))
-        };
-        let matters = self.by_name.values().any(matters);
-        if self.neighbours.take_turn(matters, is_going) {
-            let (cluster, own_node) = (self.cluster.clone(), own_node.to_owned());
-            self.requests.spawn(async move {
-                Answer::Neighbours(Neighbours::read(&cluster, &own_node).await)
-            });
+    /// For an agent: reads the other nodes' deadlines, if a report may turn on them.
+    pub fn ask_neighbours(&mut self, own_node: &str, is_going: bool, now: Timestamp) {
+        if self.by_name.is_empty() {
+            return;
+        }
+        self.neighbours.own_node = Some(own_node.to_owned());
+        let workloads = self.by_name.values().map(|it| &it.readiness);
+        if let Some(look) = self.neighbours.next_look(workloads, is_going, now) {
+            let cluster = self.cluster.clone();
+            (self.requests).spawn(async move { Answer::Neighbours(look.take(&cluster).await) });
         }
     }
 
@@ -205,7 +208,12 @@ impl Workloads {
     pub fn hear(&mut self, answer: Answer) {
         let (names, asked, listed) = match answer {
             Answer::Pods(names, asked, listed) => (names, asked, listed),
-            Answer::Neighbours(answer) => return self.neighbours.hear(answer),
+            Answer::Neighbours(sight) => {
+                if let Some(node) = self.neighbours.hear(sight) {
+                    (self.by_name.values_mut()).for_each(|it| it.readiness.restore_power(&node));
+                }
+                return;
+            }
             Answer::Desired(name, desired) => {
                 let followed = self.by_name.get_mut(&name);
                 return followed.into_iter().for_each(|it| it.desired = desired);

@@ -4,14 +4,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
+use kube::Api;
 use nth_tests::cluster::Role;
 use nth_tests::imds::{Imds, Maintenance};
 use nth_tests::kubelet::NodeSpec;
-use nth_tests::{process::Process, product};
+use nth_tests::{fixtures, process::Process, product};
 use serde_json::json;
 
 use super::{JSON_LOGS, first_logged, keep, keeper, kept_when, workload};
-use crate::scene::{QUIET, Scene, start};
+use crate::scene::{QUIET, STATE, Scene, start};
 use crate::strategies::app::{App, one_per_node, template};
 
 /// Runs `web` on the scene's node and on a second one.
@@ -29,6 +31,11 @@ async fn second_node(scene: &Scene) -> Result<(Imds, Process)> {
     let mut command = product::agent(&second.name, &scene.account.kubeconfig, &imds.url())?;
     command.env("CORDON_ONLY", "true");
     Ok((imds, start(command).await?))
+}
+
+async fn wait_for_outage(scene: &Scene) -> Result<()> {
+    let kept = kept_when(scene, |kept| kept["reports"][0]["outcome"] == "outage");
+    kept.await.map(drop)
 }
 
 #[tokio::test]
@@ -90,7 +97,56 @@ async fn a_dead_replica_that_turned_ready_after_the_notice_hides_no_outage() -> 
     imds.set_spot("terminate", Timestamp::now());
     other.wait_for_log("successfully cordoned").await?;
     scene.imds.set_maintenance(&reboot(Timestamp::now()));
-    kept_when(&scene, |kept| kept["reports"][0]["outcome"] == "outage").await?;
+    wait_for_outage(&scene).await
+}
+
+#[tokio::test]
+async fn a_replica_whose_node_dies_during_the_recovery_hides_no_outage() -> Result<()> {
+    let scene = Scene::with_role("report-later", keeper(Role::watching())).await?;
+    let (imds, mut other) = two_nodes(&scene).await?;
+    let _agent = scene.agent(&keep(&scene.name)).await?;
+    scene.imds.raise_spot();
+    scene.wait_until_done().await?;
+    tokio::time::sleep(QUIET).await;
+
+    imds.set_spot("hibernate", Timestamp::now());
+    other.wait_for_log("successfully cordoned").await?;
+    scene.add_spare_node().await?;
+    wait_for_outage(&scene).await
+}
+
+#[tokio::test]
+async fn a_replica_whose_node_is_deleted_hides_no_outage() -> Result<()> {
+    let scene = Scene::with_role("report-deleted", keeper(Role::watching())).await?;
+    two_nodes(&scene).await?;
+    let nodes = Api::<Node>::all(scene.client.clone());
+    (nodes.delete("report-deleted-second", &Default::default())).await?;
+    let _agent = scene.agent(&keep(&scene.name)).await?;
+    scene.imds.raise_spot();
+    wait_for_outage(&scene).await
+}
+
+#[tokio::test]
+async fn a_replica_whose_node_has_returned_makes_up_no_outage() -> Result<()> {
+    let scene = Scene::with_role("report-back", Role::watching()).await?;
+    let (imds, mut other) = two_nodes(&scene).await?;
+    scene.namespace.budget("web", 2).await?;
+    imds.set_spot("stop", Timestamp::now());
+    other.wait_for_log("successfully cordoned").await?;
+    let mut agent = scene.agent(&[JSON_LOGS]).await?;
+    scene.imds.raise_spot();
+    agent.wait_for_log("Pod cannot leave yet").await?;
+    tokio::time::sleep(QUIET).await;
+
+    other.kill()?;
+    let back = json!({"metadata": {"annotations": {STATE: null}}, "spec": {"unschedulable": null}});
+    let nodes = Api::<Node>::all(scene.client.clone());
+    fixtures::patch(&nodes, "report-back-second", back).await?;
+    scene.add_spare_node().await?;
+    scene.release("web").await?;
+    let report = first_logged(&agent).await?;
+    let head = json!([report["outcome"], report["complete"]]);
+    assert_eq!(head, json!(["drained", true]), "{report:#}");
     Ok(())
 }
 
