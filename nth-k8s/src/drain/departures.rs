@@ -42,6 +42,7 @@ pub(super) struct Departures {
     pub has_moved: bool,
     /// The pods that ended or vanished while they ran, without being told to by this drain.
     pub vanished: Vec<PodRef>,
+    deadline: Option<Timestamp>,
 }
 
 struct Departure {
@@ -53,6 +54,11 @@ struct Departure {
     ran: bool,
     /// It still ran when the latest request about it began.
     ran_when_asked: bool,
+    /// When its grace period ends, if it was seen running after it was told to stop. The kubelet's
+    /// last deletion moves the pod's own time back.
+    grace_end: Option<Timestamp>,
+    /// It was seen to end before that.
+    has_ended_in_time: bool,
     /// What the log has said of it.
     notes: BTreeSet<String>,
 }
@@ -86,7 +92,7 @@ impl RequestState {
     }
 
     /// Whether it has been overtaken by the pod's new fate.
-    fn is_outdated(&self, fate: Fate) -> bool {
+    fn is_outdated(&self, pod: &Pod, fate: Fate) -> bool {
         let what = match self {
             Self::Asking { what, .. } if self.can_drop() => what,
             Self::Patched(what) => what,
@@ -96,6 +102,8 @@ impl RequestState {
             // Waiting has ended in the middle of a withdrawal, or there is time for one after all.
             (Move::Evict { .. }, Fate::Now(next @ Move::Evict { .. })) => *what != next,
             (_, Fate::Now(next)) => discriminant(what) != discriminant(&next),
+            // The list can show a release before its answer has come.
+            (Move::Release { .. }, Fate::Waits(_)) if self.can_drop() => pod.released.is_none(),
             (_, Fate::Waits(_)) => true,
             _ => false,
         }
@@ -103,6 +111,25 @@ impl RequestState {
 }
 
 impl Departure {
+    fn see(&mut self, pod: Arc<Pod>) {
+        if pod.is_finished() {
+            self.has_ended_in_time |= self.grace_end.is_some_and(|end| Timestamp::now() < end);
+        } else {
+            self.grace_end = pod.deletion;
+        }
+        self.pod = pod;
+    }
+
+    /// For a pod that has gone: whether it was killed at the end of its grace period.
+    fn was_killed(&self) -> bool {
+        self.ran_when_asked
+            && match self.pod.phase {
+                PodPhase::Succeeded => false,
+                PodPhase::Failed => self.grace_end.is_some() && !self.has_ended_in_time,
+                _ => self.grace_end.is_some_and(has_passed),
+            }
+    }
+
     fn note(&mut self, text: String, report: Report) {
         if self.notes.insert(text.clone()) {
             report(Step::Note(format!("Pod {}{text}", self.pod.reference())));
@@ -132,8 +159,11 @@ impl Departures {
         }
     }
 
-    /// Has each refused or waiting request start over, as with a new deadline.
-    pub fn restart_refused(&mut self) {
+    /// Each refused or waiting request starts over if the deadline is a new one.
+    pub fn set_deadline(&mut self, deadline: Option<Timestamp>) {
+        if std::mem::replace(&mut self.deadline, deadline) == deadline {
+            return;
+        }
         for departure in self.by_uid.values_mut().filter(|it| {
             it.state.can_drop() || matches!(it.state, RequestState::Patched(Move::RecordDeadline))
         }) {
@@ -171,6 +201,8 @@ impl Departures {
                 listed: true,
                 ran: pod.is_active() && pod.phase == PodPhase::Running,
                 ran_when_asked: false,
+                grace_end: None,
+                has_ended_in_time: false,
                 notes: BTreeSet::new(),
             };
             let departure = self.by_uid.entry(pod.uid.clone()).or_insert_with(new);
@@ -180,7 +212,7 @@ impl Departures {
             // A budget may let a pod through once it is no longer ready, whoever is ahead of it.
             let health = |pod: &Pod| (pod.is_serving(), pod.phase);
             let health_changed = health(&departure.pod) != health(&pod);
-            if departure.state.is_outdated(fate)
+            if departure.state.is_outdated(&pod, fate)
                 || (departure.state.can_drop() && health_changed && fate != Fate::Leaving)
             {
                 departure.state = RequestState::Idle;
@@ -196,7 +228,8 @@ impl Departures {
                     blocker: None,
                 };
             }
-            (departure.pod, departure.fate, departure.listed) = (pod, fate, true);
+            departure.see(pod);
+            (departure.fate, departure.listed) = (fate, true);
         }
         self.by_uid.retain(|uid, departure| {
             if departure.listed || departure.state.is_first_request() {
@@ -210,13 +243,14 @@ impl Departures {
             let (pod, is_clean) = (&departure.pod, departure.pod.phase == PodPhase::Succeeded);
             self.list_is_fresh |= was_asked;
             self.has_moved |= departure.ran;
-            if departure.ran
-                && !(was_asked && departure.ran_when_asked)
-                && (was_refused || !is_clean)
-            {
+            // A budget lets a pod through once it has failed, as it does when its node shuts down.
+            let is_late = self.deadline.is_some_and(|time| time < Timestamp::now());
+            let had_ended = was_refused && is_late && departure.grace_end.is_none();
+            let was_moved = was_asked && departure.ran_when_asked && !had_ended;
+            if departure.ran && !was_moved && (was_refused || !is_clean) {
                 self.vanished.push(pod.reference());
             }
-            if !is_clean && departure.ran_when_asked && pod.deletion.is_some_and(has_passed) {
+            if departure.was_killed() {
                 report(Step::PodCutShort {
                     pod: pod.reference(),
                     reason: "it was still running at the end of its grace period",
@@ -358,3 +392,6 @@ impl Departures {
         self.pods().map(|pod| pod.reference()).collect()
     }
 }
+
+#[cfg(test)]
+mod tests;

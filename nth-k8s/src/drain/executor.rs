@@ -253,8 +253,8 @@ impl Drain {
     }
 
     fn set_deadline(&mut self, work: &Work) {
+        self.departures.set_deadline(work.deadline);
         if std::mem::replace(&mut self.deadline, work.deadline) != work.deadline {
-            self.departures.restart_refused();
             self.place.give_up();
         }
         self.overdue.heed(work.deadline);
