@@ -1,7 +1,8 @@
 //! Loopback addresses for servers that cannot be given an open socket.
 
 use std::collections::BTreeSet;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::Range;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
@@ -17,8 +18,17 @@ pub fn free_address() -> Result<SocketAddr> {
     let mut handed_out = HANDED_OUT.lock().unwrap_or_else(PoisonError::into_inner);
     std::iter::repeat_with(|| SocketAddr::from((Ipv4Addr::LOCALHOST, fastrand::u16(PORTS))))
         .take(1000)
-        .find(|address| handed_out.insert(address.port()) && TcpListener::bind(address).is_ok())
+        .find(|address| handed_out.insert(address.port()) && hold(*address).is_ok())
         .context("found no free loopback port")
+}
+
+/// Binds without listening, so a copy of the socket keeps no server from the address. A child that
+/// another thread is starting has such a copy until it has begun its program.
+pub(crate) fn hold(address: SocketAddr) -> io::Result<TcpSocket> {
+    let socket = TcpSocket::new_v4()?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    Ok(socket)
 }
 
 /// A loopback address that this process holds and that refuses every connection.

@@ -3,10 +3,10 @@
 use std::net::SocketAddr;
 
 use anyhow::Result;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{JoinHandle, JoinSet};
 
-use crate::ports;
+use crate::{ports, wait};
 
 /// What the proxy's clients meet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,9 +49,9 @@ impl FaultProxy {
             server.abort();
             let _ = server.await;
         }
-        let socket = TcpSocket::new_v4()?;
-        socket.set_reuseaddr(true)?;
-        socket.bind(self.address)?;
+        // A child that another thread is starting may still have a copy of the old listener.
+        let hold = async || Ok(ports::hold(self.address).ok());
+        let socket = wait::until_some("the proxy's port to be free", hold).await?;
         self.server = Some(match link {
             Link::Up => tokio::spawn(serve(socket.listen(1024)?, Some(self.upstream))),
             Link::Hang => tokio::spawn(serve(socket.listen(1024)?, None)),

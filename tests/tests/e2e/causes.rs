@@ -56,7 +56,7 @@ async fn a_failure_names_its_pod_and_budget_and_a_success_keeps_its_text() -> Re
             .body
             .ends_with(r#"+0000 UTC"}"#)
     );
-    bad.spot_in(12)?;
+    bad.spot_in(16)?;
     let text = &receiver.wait_for(2).await?[1].body;
     let cause = "DRAIN FAILED: pod policy-told-bad/db (PodDisruptionBudget db)";
     assert!(text.contains(cause), "{text}");

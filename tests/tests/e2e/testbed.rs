@@ -14,7 +14,7 @@ use nth_tests::fixtures::{Namespace, PodSpec};
 use nth_tests::kubelet::{Kubelet, NodeSpec, Step, Timing};
 use nth_tests::process::{self, Process};
 use nth_tests::proxy::{FaultProxy, Link};
-use nth_tests::wait;
+use nth_tests::{ports, wait};
 
 async fn client_from(kubeconfig: &Path) -> Result<Client> {
     let kubeconfig = Kubeconfig::read_from(kubeconfig)?;
@@ -114,6 +114,21 @@ async fn the_proxy_refuses_hangs_and_recovers() -> Result<()> {
     proxy.set(Link::Up).await?;
     ask().await?;
     Ok(())
+}
+
+/// A child has a copy of each of its parent's sockets until it has begun its program.
+#[tokio::test]
+async fn ports_can_be_bound_again_while_children_start() -> Result<()> {
+    let starter =
+        std::thread::spawn(|| (0..200).try_for_each(|_| Command::new("true").status().map(drop)));
+    let mut proxy = FaultProxy::start(ports::refusing_address()?).await?;
+    // Each round uses up a port, so they are bounded.
+    for _ in (0..500).take_while(|_| !starter.is_finished()) {
+        proxy.set(Link::Up).await?;
+        std::net::TcpListener::bind(ports::free_address()?)?;
+        tokio::time::sleep(Duration::from_micros(100)).await;
+    }
+    Ok(starter.join().expect("the thread does not panic")?)
 }
 
 #[tokio::test]

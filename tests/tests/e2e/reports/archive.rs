@@ -119,7 +119,8 @@ async fn old_reports_go_by_count_and_by_age_and_nothing_else_does() -> Result<()
             &["a", "b", "c"][..],
             json!(["bounded-c", "bounded-b"]),
         ),
-        (("REPORT_RETENTION", "5s"), &["d"], json!(["bounded-d"])),
+        // Old reports are deleted every 10 s, and by then `d` is up to 6 s old.
+        (("REPORT_RETENTION", "8s"), &["d"], json!(["bounded-d"])),
     ] {
         let _processor = scene
             .processor(&[&keep("bounded")[..], &[bound]].concat())
