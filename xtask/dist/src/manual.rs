@@ -10,6 +10,12 @@ use crate::tree::{Tree, read};
 const FOLDERS: [&str; 3] = ["docs", "deploy/cloudformation", "deploy/terraform"];
 /// Not every file, since Terraform may have left its state beside the module.
 const EXTENSIONS: [&str; 4] = ["md", "png", "tf", "yaml"];
+/// The docs link to these too.
+const FILES: [&str; 3] = [
+    "deploy/helm/values.yaml",
+    "deploy/helm/monitoring/alerts.yaml",
+    "deploy/helm/monitoring/dashboard.json",
+];
 
 /// Adds them to `tree`, below `root`.
 pub fn add(tree: &mut Tree, root: &str, workspace: &Path) -> Result<()> {
@@ -22,6 +28,9 @@ pub fn add(tree: &mut Tree, root: &str, workspace: &Path) -> Result<()> {
                 tree.file(path, read(&entry.path())?);
             }
         }
+    }
+    for file in FILES {
+        tree.file(Path::new(root).join(file), read(&workspace.join(file))?);
     }
     Ok(())
 }

@@ -133,11 +133,19 @@ fn the_image_and_the_archive_name_what_is_linked_in_and_nothing_else() -> Result
         assert!(notices.contains("Tokio Contributors"));
         assert_eq!(bill.contains("libc.so.6"), has_libc);
     }
-    let readme = fs::read_to_string(folder.join(name).join("README.md"))?;
-    for link in readme.split("](").skip(1) {
-        let path = link.split([')', '#']).next().unwrap_or_default();
-        let is_packed = folder.join(name).join(path).is_file();
-        assert!(is_packed || path.starts_with("https://"), "{path}");
+    let docs = fs::read_dir(folder.join(name).join("docs"))?;
+    let mut pages = docs.map(|it| Ok(it?.path())).collect::<Result<Vec<_>>>()?;
+    pages.retain(|page| page.extension().is_some_and(|it| it == "md"));
+    pages.push(folder.join(name).join("README.md"));
+    for page in pages {
+        for link in fs::read_to_string(&page)?.split("](").skip(1) {
+            let path = link.split([')', '#']).next().unwrap_or_default();
+            let is_packed = path.is_empty() || page.with_file_name(path).is_file();
+            assert!(
+                is_packed || path.starts_with("https://"),
+                "{page:?}: {path}"
+            );
+        }
     }
     Ok(())
 }
