@@ -390,7 +390,11 @@ impl Episode {
             }
             if was_harmed && followed.ready < before.min(followed.desired.unwrap_or(before)) {
                 followed.is_in_doubt = true;
-            } else if was_harmed && !workloads.neighbours.confirm(readiness, whole_since) {
+            } else if was_harmed
+                && !workloads
+                    .neighbours
+                    .confirm(&followed.supports, whole_since)
+            {
                 affected.whole_since = Some(whole_since);
             } else {
                 affected.result = Some(affected.measure(name, Some(followed), now, true).into());

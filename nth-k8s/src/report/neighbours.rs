@@ -14,13 +14,28 @@ use std::{
     sync::Arc,
 };
 
-/// The nodes of up to this many replicas are read one by one.
+/// A workload that rests on up to this many other nodes has them read one by one.
 const FEW: usize = 3;
+/// For a workload whose pods keep moving.
+const MOST_SUPPORTS: usize = 12;
 const INTERVAL: SignedDuration = SignedDuration::from_secs(60);
 /// For a node that has lost power, since it may return.
 const DEAD_INTERVAL: SignedDuration = SignedDuration::from_secs(10);
 /// After a failure, and between lists.
 const PAUSE: SignedDuration = SignedDuration::from_secs(4);
+
+/// The other nodes on which a workload has rested, while they were few.
+#[derive(Default)]
+pub(super) struct Supports(BTreeSet<Arc<str>>);
+
+impl Supports {
+    pub fn note(&mut self, workload: &Readiness, own_node: &str) {
+        let nodes = BTreeSet::from_iter(workload.ready_nodes().filter(|it| ***it != *own_node));
+        if nodes.len() <= FEW && self.0.len() < MOST_SUPPORTS {
+            self.0.extend(nodes.into_iter().cloned());
+        }
+    }
+}
 
 /// What to read.
 #[derive(Debug, PartialEq)]
@@ -37,16 +52,20 @@ pub(super) struct Sight {
 }
 
 impl Look {
-    pub async fn take(self, cluster: &Cluster) -> Sight {
+    pub async fn take(self, cluster: &Cluster, own_node: &str) -> Sight {
         let priority = Priority::Routine;
         let nodes = match &self {
             Self::Node(name) => get_node(cluster, name, priority).await.map(Vec::from_iter),
             Self::Cordoned => {
-                let list = list_cordoned_nodes();
-                cluster
-                    .list_cached(&list, priority)
-                    .await
-                    .map(|it| it.items)
+                let listed = cluster
+                    .list_cached::<Node>(&list_cordoned_nodes(), priority)
+                    .await;
+                listed.map(|it| {
+                    it.items
+                        .into_iter()
+                        .filter(|it| *it.name != *own_node)
+                        .collect()
+                })
             }
         };
         Sight { look: self, nodes }
@@ -55,8 +74,6 @@ impl Look {
 
 #[derive(Default)]
 pub(super) struct Neighbours {
-    /// Only an agent has one. The queue processor hears of every node's deadline.
-    pub own_node: Option<String>,
     /// When each loses power, by name.
     pub deadlines: HashMap<Arc<str>, Timestamp>,
     /// When each was last asked for, and answered.
@@ -70,23 +87,10 @@ pub(super) struct Neighbours {
 }
 
 impl Neighbours {
-    /// The nodes on which a workload's report turns.
-    fn of<'a>(&self, workload: &'a Readiness) -> Vec<&'a Arc<str>> {
-        let Some(own_node) = &self.own_node else {
-            return Vec::new();
-        };
-        let mut nodes = Vec::from_iter(workload.ready_nodes().filter(|it| ***it != **own_node));
-        if nodes.len() > FEW {
-            nodes.retain(|node| self.deadlines.contains_key(*node));
-            nodes.truncate(FEW);
-        }
-        nodes
-    }
-
-    /// Whether the workload's nodes have been read since `time`. If not, they are read next.
-    pub fn confirm(&mut self, workload: &Readiness, time: Timestamp) -> bool {
-        let mut stale = self.of(workload);
-        stale.retain(|node| self.checked.get(*node).is_none_or(|at| *at < time));
+    /// Whether those nodes have been read since `time`. If not, they are read next.
+    pub fn confirm(&mut self, supports: &Supports, time: Timestamp) -> bool {
+        let is_stale = |node: &&Arc<str>| self.checked.get(*node).is_none_or(|at| *at < time);
+        let stale = Vec::from_iter(supports.0.iter().filter(is_stale));
         self.awaited.extend(stale.iter().copied().cloned());
         stale.is_empty()
     }
@@ -94,7 +98,7 @@ impl Neighbours {
     /// The look that is due. Pass what it finds to [`Neighbours::hear`].
     pub fn next_look<'a>(
         &mut self,
-        workloads: impl Iterator<Item = &'a Readiness>,
+        supports: impl Iterator<Item = &'a Supports>,
         is_going: bool,
         now: Timestamp,
     ) -> Option<Look> {
@@ -112,7 +116,7 @@ impl Neighbours {
             self.listed = Some(now);
             Look::Cordoned
         } else {
-            let stale = || workloads.flat_map(|it| self.of(it)).find(is_stale);
+            let stale = || supports.flat_map(|it| &it.0).find(is_stale);
             Look::Node(self.awaited.first().or_else(stale)?.clone())
         };
         self.asked = Some(now);
@@ -123,15 +127,14 @@ impl Neighbours {
         self.asked.is_some()
     }
 
-    /// Returns the node, if it had a deadline and is back in service.
-    pub fn hear(&mut self, Sight { look, nodes }: Sight) -> Option<Arc<str>> {
+    /// If a node is back in service, returns it and when it was last seen with its deadline.
+    pub fn hear(&mut self, Sight { look, nodes }: Sight) -> Option<(Arc<str>, Timestamp)> {
         let asked = self.asked.take()?;
         if nodes.as_ref().is_err_and(Error::is_transient) {
             self.failed = Some(asked);
             return None;
         }
-        let others = nodes.iter().flatten();
-        for node in others.filter(|it| Some(&*it.name) != self.own_node.as_deref()) {
+        for node in nodes.iter().flatten() {
             let deadline = Record::of(node).power_off();
             (self.deadlines).extend(deadline.map(|at| (node.name.clone(), at)));
         }
@@ -139,15 +142,18 @@ impl Neighbours {
             return None;
         };
         self.awaited.remove(&name);
-        self.checked.insert(name.clone(), asked);
+        let before = self.checked.insert(name.clone(), asked);
         let Some(node) = nodes.ok()?.pop() else {
             // Services drop the pods of a Node that is deleted.
             let deadline = self.deadlines.entry(name).or_insert(asked);
             *deadline = asked.min(*deadline);
             return None;
         };
-        let is_in_service = Record::of(&node).power_off().is_none();
-        (is_in_service && self.deadlines.remove(&name).is_some()).then_some(name)
+        if Record::of(&node).power_off().is_some() {
+            return None;
+        }
+        let deadline = self.deadlines.remove(&name)?;
+        Some((name, before.unwrap_or(deadline)))
     }
 
     pub fn forget(&mut self) {
@@ -166,28 +172,30 @@ mod tests {
         Timestamp::from_second(second).unwrap()
     }
 
-    /// An agent's on node `a`, and a workload with a ready pod on each of these nodes.
-    fn scene(nodes: &[&str]) -> (Neighbours, Readiness) {
-        let pod = |node: &&str| {
+    /// For an agent on node `a`. At each look, the workload has a ready pod on each of those nodes.
+    fn supports(looks: &[&str]) -> Supports {
+        let pod = |(index, node): (usize, char)| {
             Arc::new(Pod {
-                uid: (*node).into(),
-                node: (*node).into(),
+                uid: format!("{index}-{node}").into(),
+                node: node.to_string().into(),
                 ready: true,
                 ..Pod::default()
             })
         };
-        let mut workload = Readiness::default();
-        workload.see(&Vec::from_iter(nodes.iter().map(pod)), at(100), false);
-        let own_node = Some("a".into());
-        let neighbours = Neighbours {
-            own_node,
-            ..Neighbours::default()
-        };
-        (neighbours, workload)
+        let (mut workload, mut supports) = (Readiness::default(), Supports::default());
+        for nodes in looks {
+            workload.see(
+                &Vec::from_iter(nodes.char_indices().map(pod)),
+                at(100),
+                false,
+            );
+            supports.note(&workload, "a");
+        }
+        supports
     }
 
     /// Answers the look that is due with that HTTP status, and returns whether there was one.
-    fn answer(neighbours: &mut Neighbours, workload: &Readiness, now: i64, code: u16) -> bool {
+    fn answer(neighbours: &mut Neighbours, workload: &Supports, now: i64, code: u16) -> bool {
         let nodes = match code {
             200 => Ok(vec![Arc::default()]),
             _ => Err(Error::Refused {
@@ -203,7 +211,7 @@ mod tests {
 
     #[test]
     fn a_node_is_read_at_first_each_minute_and_for_the_final_report() {
-        let (mut neighbours, web) = scene(&["a", "b"]);
+        let (mut neighbours, web) = (Neighbours::default(), supports(&["ab"]));
         let looks = [100, 101, 159, 160].map(|now| answer(&mut neighbours, &web, now, 200));
         assert_eq!(looks, [true, false, false, true]);
         assert!(!neighbours.confirm(&web, at(161)));
@@ -213,7 +221,7 @@ mod tests {
 
     #[test]
     fn a_read_is_repeated_after_an_outage_and_not_after_a_refusal() {
-        let (mut neighbours, web) = scene(&["b"]);
+        let (mut neighbours, web) = (Neighbours::default(), supports(&["b"]));
         assert!(answer(&mut neighbours, &web, 100, 503));
         assert!(!neighbours.confirm(&web, at(100)));
         assert!(!answer(&mut neighbours, &web, 103, 403));
@@ -222,8 +230,15 @@ mod tests {
     }
 
     #[test]
-    fn the_nodes_of_many_replicas_are_read_only_before_the_own_node_goes() {
-        let (mut neighbours, web) = scene(&["b", "c", "d", "e"]);
+    fn a_node_stays_a_support_when_its_pods_are_joined_or_gone() {
+        for (looks, expected) in [(["abbbb", "bcdef"], "b"), (["ab", "c"], "bc")] {
+            assert_eq!(Vec::from_iter(supports(&looks).0).concat(), expected);
+        }
+    }
+
+    #[test]
+    fn many_nodes_are_read_only_before_the_own_node_goes() {
+        let (mut neighbours, web) = (Neighbours::default(), supports(&["bcde"]));
         assert!(neighbours.confirm(&web, at(100)));
         let mut look = |is_going| neighbours.next_look([&web].into_iter(), is_going, at(100));
         assert_eq!([look(false), look(true)], [None, Some(Look::Cordoned)]);

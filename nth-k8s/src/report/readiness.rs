@@ -36,6 +36,8 @@ struct Replica {
     is_released: bool,
     /// When its node lost power. It looks ready for most of a minute more.
     lost_at: Option<Timestamp>,
+    /// Its node has returned, and was still down then.
+    ready_after: Option<Timestamp>,
 }
 
 impl Replica {
@@ -145,8 +147,8 @@ impl Readiness {
         }
     }
 
-    /// The node is back in service. Its pods count again from the next look at them.
-    pub fn restore_power(&mut self, node: &str) {
+    /// The node has returned since `last_down`. Its pods count again from the next look at them.
+    pub fn restore_power(&mut self, node: &str, last_down: Timestamp) {
         for replica in self.replicas.values_mut().filter(|it| *it.node == *node) {
             let Some(lost) = replica.lost_at.take() else {
                 continue;
@@ -154,6 +156,8 @@ impl Readiness {
             for life in replica.lives.iter_mut().filter(|it| it.from <= lost) {
                 life.until = Some(life.until.map_or(lost, |until| until.min(lost)));
             }
+            // A pod that wakes from hibernation may never have turned unready.
+            replica.ready_after = Some(last_down);
             self.steps.take();
         }
     }
@@ -210,7 +214,10 @@ impl Readiness {
             let evicted = self.evicted.filter(is_replacement).map(|it| it.to);
             let earliest = evicted.map(|at| later(at, SignedDuration::from_millis(1)));
             let ended = replica.lives.last().and_then(|life| life.until);
-            let from = earliest.into_iter().chain(ended).fold(changed, Ord::max);
+            let from = [earliest, ended, replica.ready_after]
+                .into_iter()
+                .flatten()
+                .fold(changed, Ord::max);
             let guess = if is_live { SECOND } else { SECOND / 2 };
             replica
                 .lives
@@ -380,7 +387,7 @@ mod tests {
     }
 
     #[test]
-    fn a_pod_on_a_node_that_returns_was_down_until_it_turned_ready_again() {
+    fn a_pod_on_a_node_that_returns_was_down_for_as_long_as_is_known() {
         let on_b = |ready| {
             let node = "b".into();
             [Arc::new(Pod {
@@ -388,12 +395,14 @@ mod tests {
                 ..Pod::clone(&pod("b", 0, Some(ready)))
             })]
         };
-        let mut readiness = Readiness::default();
-        readiness.see(&on_b(5), at(100.0), false);
-        readiness.cut_power(&[("b".into(), at(110.0))].into(), at(120.0));
-        readiness.restore_power("b");
-        readiness.see(&on_b(140), at(150.0), false);
-        assert_eq!(below(&readiness, 1), [(110.0, 140.5)]);
+        for (ready, down_until) in [(140, 140.5), (5, 130.0)] {
+            let mut readiness = Readiness::default();
+            readiness.see(&on_b(5), at(100.0), false);
+            readiness.cut_power(&[("b".into(), at(110.0))].into(), at(120.0));
+            readiness.restore_power("b", at(130.0));
+            readiness.see(&on_b(ready), at(150.0), false);
+            assert_eq!(below(&readiness, 1), [(110.0, down_until)]);
+        }
     }
 
     #[test]

@@ -2,7 +2,7 @@
 //! is one, and else by a few lists, one at a time and behind every other request.
 
 use super::{
-    neighbours::{Neighbours, Sight},
+    neighbours::{Neighbours, Sight, Supports},
     readiness::Readiness,
 };
 use crate::{
@@ -33,6 +33,8 @@ pub(super) struct Followed {
     pub readiness: Readiness,
     /// As [`Readiness::ready`], which a storm would otherwise count once for each node.
     pub ready: usize,
+    /// Only an agent notes them. The queue processor hears of every node's deadline.
+    pub supports: Supports,
     /// What its owner last said.
     pub desired: Option<usize>,
     /// An interruption has found it short, with no pod on the way.
@@ -75,6 +77,7 @@ impl Workloads {
         let followed = (self.by_name.entry(name.clone())).or_insert_with(|| Followed {
             readiness: Readiness::default(),
             ready: 0,
+            supports: Supports::default(),
             desired: None,
             is_in_doubt: false,
             app: APP_LABELS.iter().find_map(label),
@@ -132,11 +135,14 @@ impl Workloads {
         if self.by_name.is_empty() {
             return;
         }
-        self.neighbours.own_node = Some(own_node.to_owned());
-        let workloads = self.by_name.values().map(|it| &it.readiness);
-        if let Some(look) = self.neighbours.next_look(workloads, is_going, now) {
-            let cluster = self.cluster.clone();
-            (self.requests).spawn(async move { Answer::Neighbours(look.take(&cluster).await) });
+        for followed in self.by_name.values_mut() {
+            followed.supports.note(&followed.readiness, own_node);
+        }
+        let supports = self.by_name.values().map(|it| &it.supports);
+        if let Some(look) = self.neighbours.next_look(supports, is_going, now) {
+            let (cluster, own_node) = (self.cluster.clone(), own_node.to_owned());
+            (self.requests)
+                .spawn(async move { Answer::Neighbours(look.take(&cluster, &own_node).await) });
         }
     }
 
@@ -209,8 +215,9 @@ impl Workloads {
         let (names, asked, listed) = match answer {
             Answer::Pods(names, asked, listed) => (names, asked, listed),
             Answer::Neighbours(sight) => {
-                if let Some(node) = self.neighbours.hear(sight) {
-                    (self.by_name.values_mut()).for_each(|it| it.readiness.restore_power(&node));
+                if let Some((node, last_down)) = self.neighbours.hear(sight) {
+                    (self.by_name.values_mut())
+                        .for_each(|it| it.readiness.restore_power(&node, last_down));
                 }
                 return;
             }
