@@ -317,7 +317,7 @@ impl Drain {
                 matches!(fate, None | Some(Fate::Leaving))
             };
             let pods: Vec<_> = pods.iter().map(|pod| (&**pod, leaves(pod))).collect();
-            targets.judge(&pods, &workloads, job)
+            targets.judge(&pods, &workloads, settings.endpoint_removal_delay, job)
         });
         let situation = Situation {
             traffic: &traffic.unwrap_or_default(),

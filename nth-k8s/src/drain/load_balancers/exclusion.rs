@@ -39,6 +39,7 @@ impl NodeTargets {
     pub(super) fn exclude_when_safe(
         &mut self,
         pods: &[(&Pod, bool)],
+        removal_delay: Duration,
         job: &Job,
     ) -> HashSet<Arc<str>> {
         let (frontends, mut behind_node) = (self.frontends.clone(), HashSet::new());
@@ -67,6 +68,17 @@ impl NodeTargets {
                 if is_bound && matches!(cover, Some(Cover::Covered | Cover::Pending)) {
                     behind_node.insert(pod.uid.clone());
                 }
+                if is_bound && cover == Some(Cover::Covered) {
+                    self.were_behind_node.insert(pod.uid.clone(), None);
+                }
+            }
+        }
+        // A load balancer goes on sending for a moment after a deregistration.
+        for (uid, since) in &mut self.were_behind_node {
+            if !behind_node.contains(uid)
+                && since.get_or_insert_with(Instant::now).elapsed() < removal_delay
+            {
+                behind_node.insert(uid.clone());
             }
         }
         if self.exclusion.is_none() {

@@ -43,6 +43,8 @@ pub(crate) struct NodeTargets {
     pub(super) stranded: Vec<PodRef>,
     /// When the label was asked for, and the write.
     pub(super) exclusion: Option<(Instant, AbortOnDropHandle<()>)>,
+    /// By UID, the pods that were reached through the node, and since when it has been deregistered.
+    pub(super) were_behind_node: HashMap<Arc<str>, Option<Instant>>,
     /// The new pods whose targets were seen healthy.
     pub(super) reachable: HashSet<Arc<str>>,
 }
@@ -61,6 +63,7 @@ impl NodeTargets {
             shared,
             node,
             exclusion: None,
+            were_behind_node: HashMap::new(),
             reachable: HashSet::new(),
         }
     }
@@ -111,13 +114,14 @@ impl NodeTargets {
         &mut self,
         pods: &[(&Pod, bool)],
         workloads: &HashMap<Arc<str>, Arc<Workload>>,
+        removal_delay: Duration,
         job: &Job,
     ) -> Traffic {
         self.refresh_frontends();
         self.note_pod_targets(pods);
         let traffic = Traffic {
             registering: self.registering(workloads, job),
-            behind_node: self.exclude_when_safe(pods, job),
+            behind_node: self.exclude_when_safe(pods, removal_delay, job),
         };
         self.questions.end_round();
         traffic

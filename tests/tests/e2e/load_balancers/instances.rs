@@ -1,8 +1,11 @@
 //! Groups whose targets are instances.
 
+use std::time::{Duration, Instant};
+
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use nth_tests::aws::{Group, messages};
+use nth_tests::kubelet::Step;
 
 use super::*;
 use crate::scene::EXCLUDE_LABEL;
@@ -47,8 +50,14 @@ async fn the_only_local_target_is_excluded_after_another_is_healthy_and_before_i
     aws.set_target(&arn, &spare.instance_id, PORT, "healthy");
     wait::until("the label", async || is_excluded(&scene).await).await?;
     stops_stay_at(&web, 0).await?;
+    let deregistered = Instant::now();
     aws.set_target(&arn, &scene.instance_id, PORT, "draining");
     web.wait_until_moved().await?;
+    let served = web.events(Step::Unready)[0].at - deregistered;
+    assert!(
+        served >= Duration::from_secs(3),
+        "it left its Service after {served:?}"
+    );
 
     running
         .wait_for_log("Waiting for load balancer targets")
