@@ -115,7 +115,7 @@ impl Departure {
         if pod.is_finished() {
             self.has_ended_in_time |= self.grace_end.is_some_and(|end| Timestamp::now() < end);
         } else {
-            self.grace_end = pod.deletion;
+            self.grace_end = self.grace_end.or(pod.deletion);
         }
         self.pod = pod;
     }
@@ -246,7 +246,8 @@ impl Departures {
             // A budget lets a pod through once it has failed, as it does when its node shuts down.
             let is_late = self.deadline.is_some_and(|time| time < Timestamp::now());
             let had_ended = was_refused && is_late && departure.grace_end.is_none();
-            let was_moved = was_asked && departure.ran_when_asked && !had_ended;
+            let was_moved =
+                was_asked && departure.ran_when_asked && !had_ended && !pod.was_shut_down;
             if departure.ran && !was_moved && (was_refused || !is_clean) {
                 self.vanished.push(pod.reference());
             }

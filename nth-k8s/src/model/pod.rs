@@ -61,6 +61,8 @@ pub(crate) struct Pod {
     /// It mounts a disk directly that attaches to one node at a time.
     pub has_inline_disk: bool,
     pub phase: PodPhase,
+    /// Its kubelet has failed it, because the node is shutting down.
+    pub was_shut_down: bool,
     pub ready: bool,
     /// When it last turned ready or unready, in Unix seconds.
     pub ready_changed: i64,

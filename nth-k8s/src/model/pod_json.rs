@@ -106,6 +106,7 @@ fn workload(controller: Option<&OwnerReference>, metadata: &Meta<Annotations>) -
 struct Status {
     start_time: Option<Timestamp>,
     phase: PodPhase,
+    reason: Option<String>,
     conditions: Vec<Condition>,
     #[serde(rename = "podIPs")]
     addresses: Vec<Address>,
@@ -214,6 +215,8 @@ impl<'de> Deserialize<'de> for Pod {
             addresses: [0, 1].map(|index| status.addresses.get(index)?.ip.parse().ok()),
             labels: metadata.labels,
             phase: status.phase,
+            was_shut_down: status.phase == PodPhase::Failed
+                && status.reason.as_deref() == Some("Terminated"),
             ready: ready.is_some_and(|ready| ready.status == "True"),
             ready_changed: (ready.and_then(|ready| ready.last_transition_time))
                 .unwrap_or(created)

@@ -1,5 +1,6 @@
 use super::*;
 use jiff::SignedDuration;
+use serde_json::json;
 use std::cell::RefCell;
 
 const EVICT: Move = Move::Evict {
@@ -117,4 +118,30 @@ async fn a_retried_release_is_dropped_unless_the_list_shows_that_it_has_passed()
         let is_dropped = drain.departures.waiting().next().is_some();
         assert_eq!(is_dropped, !is_released);
     }
+}
+
+#[tokio::test]
+async fn an_evicted_pod_that_its_kubelet_shuts_down_has_not_moved() {
+    let mut drain = Drain::evicted(false, None);
+    drain.see(PodPhase::Running, in_seconds(30));
+    let pod = json!({
+        "metadata": {"name": "web", "uid": ""},
+        "status": {"phase": "Failed", "reason": "Terminated"},
+    });
+    drain.plan(serde_json::from_value(pod).unwrap(), Fate::Leaving);
+    drain.follow(Vec::new());
+    assert_eq!(drain.departures.vanished.len(), 1);
+}
+
+#[tokio::test]
+async fn a_deletion_with_no_grace_period_does_not_move_the_end_of_the_first() {
+    let mut drain = Drain::evicted(false, None);
+    drain.see(PodPhase::Running, in_seconds(25));
+    let pod = Pod {
+        deletion: in_seconds(-5),
+        ..Pod::default()
+    };
+    drain.plan(pod, Fate::Leaving);
+    drain.follow(Vec::new());
+    assert!(matches!(drain.steps.borrow()[..], [Step::PodGone(_)]));
 }
