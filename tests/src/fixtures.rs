@@ -239,12 +239,13 @@ impl Namespace {
         let api = self.api::<PodDisruptionBudget>();
         let spec = json!({field: pods, "selector": {"matchLabels": {"app": app}}});
         create(&api, json!({"metadata": {"name": app}, "spec": spec})).await?;
-        wait::until("the budget to have a status", async || {
-            Ok(api
-                .get(app)
-                .await?
-                .status
-                .is_some_and(|status| status.observed_generation.is_some()))
+        let covered = ListParams::default().labels(&format!("app={app}"));
+        wait::until("the budget to count its pods", async || {
+            let pods = self.api::<Pod>().list(&covered).await?.items;
+            let is_healthy = |it: &&Pod| is_ready(it) && it.metadata.deletion_timestamp.is_none();
+            let healthy = i32::try_from(pods.iter().filter(is_healthy).count())?;
+            let status = api.get(app).await?.status.unwrap_or_default();
+            Ok(status.observed_generation.is_some() && status.current_healthy >= healthy)
         })
         .await
     }
@@ -275,4 +276,16 @@ impl Namespace {
         })
         .await
     }
+}
+
+pub(crate) fn is_ready(pod: &Pod) -> bool {
+    has_condition(pod, "Ready")
+}
+
+pub(crate) fn has_condition(pod: &Pod, kind: &str) -> bool {
+    let mut conditions = pod
+        .status
+        .iter()
+        .flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == kind && condition.status == "True")
 }

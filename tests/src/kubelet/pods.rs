@@ -17,6 +17,7 @@ use super::writes::Write;
 use super::{
     PHASE_ANNOTATION, PodEvent, START_ANNOTATION, STOP_ANNOTATION, Shared, Step, Timing, lock,
 };
+use crate::fixtures::is_ready;
 
 const REQUESTS_IN_FLIGHT: usize = 16;
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
@@ -230,14 +231,6 @@ impl PodRunner {
 
 fn phase(pod: &Pod) -> Option<&str> {
     pod.status.as_ref()?.phase.as_deref()
-}
-
-fn is_ready(pod: &Pod) -> bool {
-    let mut conditions = pod
-        .status
-        .iter()
-        .flat_map(|status| status.conditions.iter().flatten());
-    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
 fn annotated(pod: &Pod, key: &str) -> Option<Duration> {

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::cluster::Cluster;
 use super::{files, load};
-use crate::fixtures::{Namespace, create};
+use crate::fixtures::{Namespace, create, is_ready};
 use crate::wait;
 
 pub const PORT: u16 = 8080;
@@ -219,16 +219,4 @@ fn is_replica_on(pod: &Pod, node: &str) -> bool {
         && pod.metadata.deletion_timestamp.is_none()
         && !pod.owner_references().is_empty()
         && is_ready(pod)
-}
-
-pub fn is_ready(pod: &Pod) -> bool {
-    has_condition(pod, "Ready")
-}
-
-pub fn has_condition(pod: &Pod, kind: &str) -> bool {
-    let mut conditions = pod
-        .status
-        .iter()
-        .flat_map(|status| status.conditions.iter().flatten());
-    conditions.any(|condition| condition.type_ == kind && condition.status == "True")
 }

@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
-use super::apps::{Apps, Spec, Stop, is_ready};
+use super::apps::{Apps, Spec, Stop};
 use super::chart::{self, DRAINED, Release};
 use super::cluster::Cluster;
 use super::full_cluster::{self, Handler};
 use super::reclaim::{Outcome, Reclaim};
 use super::{drains, local_traffic, manual, notify, production};
 use crate::aws::{Aws, Policy, messages};
+use crate::fixtures::is_ready;
 use crate::{admission, wait};
 
 const STRATEGY: &str = "replace-first";

@@ -6,12 +6,12 @@ use kube::api::{ListParams, LogParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
-use super::apps::is_ready;
 use super::cluster::Cluster;
 use super::{files, metadata};
 use crate::assets::helm::helm_on;
 use crate::aws::{self, Aws};
 use crate::cluster::Role;
+use crate::fixtures::is_ready;
 use crate::{product, wait};
 
 const NAMESPACE: &str = "kube-system";

@@ -12,11 +12,10 @@ use nth_dist::VERSION;
 use serde_json::json;
 use tokio::process::Command;
 
-use super::apps::is_ready;
 use super::cluster::Cluster;
 use super::{chart, files, shell};
 use crate::aws::Aws;
-use crate::fixtures::Namespace;
+use crate::fixtures::{Namespace, is_ready};
 use crate::process::{self, Process, output_of};
 use crate::wait;
 

@@ -12,8 +12,7 @@ use kube::runtime::{WatchStreamExt, watcher};
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::apps::is_ready;
-use crate::fixtures::Namespace;
+use crate::fixtures::{Namespace, is_ready};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Step {

@@ -10,7 +10,8 @@ use kube::{Api, Client};
 
 use super::target::Addresses;
 use crate::fixtures::Namespace;
-use crate::nodes::apps::{PORT, has_condition};
+use crate::fixtures::has_condition;
+use crate::nodes::apps::PORT;
 
 const EXCLUDE_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 

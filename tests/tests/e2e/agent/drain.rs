@@ -314,16 +314,19 @@ async fn a_namesake_of_its_own_pod_in_another_namespace_is_evicted() -> Result<(
 #[tokio::test]
 async fn a_workload_that_tolerates_the_cordon_is_evicted_once_not_forever() -> Result<()> {
     let scene = Scene::with_role("tolerant", Role::watching()).await?;
-    let template = PodSpec::new("sticky")
+    let template = lingering("sticky")
         .in_pool(&scene.name)
         .spec("tolerations", serde_json::json!([{"operator": "Exists"}]));
     scene.namespace.deployment(template, 3).await?;
-    scene.namespace.wait_until_running("sticky", 3).await?;
+    let pods = scene.namespace.wait_until_running("sticky", 3).await?;
     let mut agent = scene.agent(&[]).await?;
 
     scene.imds.raise_spot();
 
     agent.wait_for_log("in spite of the cordon").await?;
+    for pod in &pods {
+        scene.let_stop(&pod.name_any()).await?;
+    }
     scene.wait_until_done().await?;
     let evicted = scene
         .requests()?

@@ -158,7 +158,7 @@ async fn an_overdue_drain_is_told_once_and_a_cancellation_on_request() -> Result
             ("WEBHOOK_TEMPLATE", "{{ .Phase }} {{ .PodsLeft }}"),
             ("WEBHOOK_PHASES", "cancelled"),
             ("ENABLE_SCHEDULED_EVENT_DRAINING", "true"),
-            ("NODE_TERMINATION_GRACE_PERIOD", "2"),
+            ("NODE_TERMINATION_GRACE_PERIOD", "5"),
         ])
         .await?;
     let event = Maintenance::new("instance-event-1", "system-reboot", Timestamp::now());

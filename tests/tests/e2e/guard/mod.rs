@@ -18,6 +18,7 @@ use kube::ResourceExt;
 use kube::api::ListParams;
 use nth_tests::cluster::{ControlPlane, Options, Role};
 use nth_tests::guard::{self, Answer, Installation, Replica};
+use nth_tests::kubelet::Step;
 use nth_tests::{fixtures, wait};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
@@ -104,6 +105,12 @@ impl Guarded {
 
     /// Asks for the eviction until the guard has made up its mind.
     async fn evict_with(&self, pod: &Pod, options: Value) -> Result<Answer> {
+        // The guard's watch may be a moment behind ours, and it holds no unready pod.
+        let mut timeline = self.kubelet.timeline().into_iter();
+        if let Some(ready) = timeline.find(|it| it.step == Step::Ready && it.name == pod.name_any())
+        {
+            tokio::time::sleep_until((ready.at + Duration::from_millis(500)).into()).await;
+        }
         wait::until_some("the guard's verdict", async || {
             let answer =
                 guard::evict(&self.client, &self.name, &pod.name_any(), options.clone()).await?;

@@ -44,9 +44,12 @@ async fn a_leader_that_is_cut_off_stops_in_time_and_can_lead_again() -> Result<(
 
     // AWS is still within its reach.
     wait::until("the message to be given back", async || {
-        Ok(scene.aws.message(held).visible)
+        let changes = scene.aws.message(held).visibility_changes;
+        Ok(changes.contains(&Duration::ZERO))
     })
     .await?;
+    // The poll that it abandoned may have taken the message again.
+    scene.aws.redeliver(held);
     let (later, untaken) = scene.aws.scale_in(&other.instance_id);
     let calls = scene.aws.all_calls().len();
     wait::holds(QUIET, "it leaves AWS alone", async || {

@@ -11,7 +11,7 @@ use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use nth_tests::cluster::Role;
 use nth_tests::fixtures::PodSpec;
 use nth_tests::kubelet::{POOL_LABEL, Step};
-use nth_tests::{product, wait};
+use nth_tests::product;
 use serde_json::{Value, json};
 
 use crate::scene::{Env, Scene};
@@ -79,13 +79,8 @@ async fn a_real_drain_does_what_the_plan_said() -> Result<()> {
     for (app, _, replicas) in apps.into_iter().chain([("db", "", 1)]) {
         namespace.wait_until_running(app, replicas as usize).await?;
     }
-    for (app, healthy) in [("web", 1), ("shop", 2)] {
+    for app in ["web", "shop"] {
         namespace.budget(app, 1).await?;
-        wait::until("the budget to count its pods", async || {
-            let budget = namespace.api::<PodDisruptionBudget>().get(app).await?;
-            Ok(serde_json::to_value(budget)?["status"]["currentHealthy"] == healthy)
-        })
-        .await?;
     }
     let spare = scene.add_spare_node().await?;
 

@@ -91,7 +91,10 @@ async fn a_blocked_pod_gets_a_placeholder_of_its_size_and_place_until_it_has_a_s
 async fn a_stateful_set_has_room_asked_for_at_once_though_it_makes_its_pods_one_by_one()
 -> Result<()> {
     let scene = queue_scene("room-stateful").await?;
-    let db = App::stateful_set(&scene, "db", 3).await?;
+    // A pod that went before db-0's eviction would be made again at once.
+    let pod = template(&scene, "db").stops_in(Duration::from_secs(2));
+    scene.namespace.stateful_set(pod, 3).await?;
+    let db = App::running(&scene, "db", 3).await?;
     let _processor = scene.processor(&env(&scene, &[])).await?;
 
     scene.aws.send(messages::spot(&scene.instance_id));

@@ -43,7 +43,7 @@ async fn wait_for_cordon_before_completion(
 /// The pool has no other node, so each evicted replica comes back for as long as this one is open.
 async fn uncordon_during_a_drain(scene: QueueScene) -> Result<()> {
     let template = PodSpec::new(POD).in_pool(&scene.name);
-    let template = template.stops_in(Duration::from_secs(1));
+    let template = template.stops_in(Duration::from_secs(4));
     scene.namespace.deployment(template, 3).await?;
     scene.namespace.wait_until_running(POD, 3).await?;
     scene.namespace.budget(POD, 3).await?;

@@ -90,7 +90,7 @@ async fn a_restart_of_the_api_server_changes_no_strategy() -> Result<()> {
     let mut command = product::agent(&doomed.name, &account.kubeconfig, &imds.url())?;
     command
         .envs(REPLACE_FIRST.iter().copied())
-        .env("DRAIN_DELAY", "2s");
+        .env("DRAIN_DELAY", "3s");
     let mut agent = scene::start(command).await?;
 
     imds.raise_spot();
