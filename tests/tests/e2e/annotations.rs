@@ -36,7 +36,8 @@ async fn a_pod_is_told_at_the_notice_even_if_the_drain_is_not_due() -> Result<()
     for (mode, name) in [(Mode::Agent, "notify-agent"), (Mode::Queue, "notify-queue")] {
         let rig = Rig::with_role(mode, name, Role::strategies()).await?;
         rig.run(listener("job")).await?;
-        rig.run(PodSpec::new("other")).await?;
+        let other = PodSpec::new("other").annotation(&ours("let-finish"), "true");
+        rig.run(other).await?;
         let env = [
             ("EVENT_ACTIONS", "rebalance=taint"),
             ("NODE_TERMINATION_GRACE_PERIOD", "5"),
