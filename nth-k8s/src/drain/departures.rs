@@ -54,8 +54,7 @@ struct Departure {
     ran: bool,
     /// It still ran when the latest request about it began.
     ran_when_asked: bool,
-    /// When its grace period ends, if it was seen running after it was told to stop. The kubelet's
-    /// last deletion moves the pod's own time back.
+    /// When its grace period ends, if it was seen running after it was told to stop.
     grace_end: Option<Timestamp>,
     /// It was seen to end before that.
     has_ended_in_time: bool,
@@ -114,8 +113,8 @@ impl Departure {
     fn see(&mut self, pod: Arc<Pod>) {
         if pod.is_finished() {
             self.has_ended_in_time |= self.grace_end.is_some_and(|end| Timestamp::now() < end);
-        } else {
-            self.grace_end = self.grace_end.or(pod.deletion);
+        } else if !pod.is_force_deleted {
+            self.grace_end = pod.deletion;
         }
         self.pod = pod;
     }

@@ -91,6 +91,7 @@ pub(crate) struct Meta<A: Default> {
     owner_references: Vec<OwnerReference>,
     creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<Timestamp>,
+    deletion_grace_period_seconds: Option<i64>,
     finalizers: Vec<Arc<str>>,
 }
 

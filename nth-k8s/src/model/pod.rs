@@ -75,6 +75,8 @@ pub(crate) struct Pod {
     pub argo_options: Option<bool>,
     /// When its grace period ends, once it has been told to stop.
     pub deletion: Option<Timestamp>,
+    /// It was deleted with no grace period, which moves `deletion` back. Its kubelet does that last.
+    pub is_force_deleted: bool,
     pub grace_seconds: u32,
     /// The first of its finalizers.
     pub finalizer: Option<Arc<str>>,

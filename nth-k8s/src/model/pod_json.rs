@@ -225,6 +225,7 @@ impl<'de> Deserialize<'de> for Pod {
             containers_withdrawn: (status.conditions.iter())
                 .any(|it| it.kind == "ContainersReady" && it.reason == WITHDRAWN),
             deletion: metadata.deletion_timestamp,
+            is_force_deleted: metadata.deletion_grace_period_seconds == Some(0),
             grace_seconds: grace.unwrap_or(DEFAULT_GRACE_SECONDS),
             finalizer: metadata.finalizers.into_iter().next(),
             is_mirror: annotations.foreign("kubernetes.io/config.mirror").is_some(),

@@ -134,14 +134,16 @@ async fn an_evicted_pod_that_its_kubelet_shuts_down_has_not_moved() {
 }
 
 #[tokio::test]
-async fn a_deletion_with_no_grace_period_does_not_move_the_end_of_the_first() {
-    let mut drain = Drain::evicted(false, None);
-    drain.see(PodPhase::Running, in_seconds(25));
-    let pod = Pod {
-        deletion: in_seconds(-5),
-        ..Pod::default()
-    };
-    drain.plan(pod, Fate::Leaving);
-    drain.follow(Vec::new());
-    assert!(matches!(drain.steps.borrow()[..], [Step::PodGone(_)]));
+async fn a_deletion_by_force_is_not_the_end_of_a_grace_period() {
+    for was_stopping in [false, true] {
+        let mut drain = Drain::evicted(false, None);
+        drain.see(PodPhase::Running, in_seconds(25).filter(|_| was_stopping));
+        let pod = json!({
+            "metadata": {"deletionTimestamp": in_seconds(-5), "deletionGracePeriodSeconds": 0},
+            "status": {"phase": "Running"},
+        });
+        drain.plan(serde_json::from_value(pod).unwrap(), Fate::Leaving);
+        drain.follow(Vec::new());
+        assert!(matches!(drain.steps.borrow()[..], [Step::PodGone(_)]));
+    }
 }
